@@ -1,0 +1,53 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <utility>
+
+#include "base/error.h"
+#include "base/syscalls.h"
+
+namespace softrnic {
+
+// Owns a file descriptor.
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int fd) noexcept : fd_(fd) {}
+  Fd(Fd&& other) noexcept : fd_(other.release()) {}
+  Fd& operator=(Fd&& other) noexcept {
+    reset(other.release());
+    return *this;
+  }
+  ~Fd() { reset(); }
+
+  explicit operator bool() const noexcept { return fd_ >= 0; }
+  int get() const noexcept { return fd_; }
+  int release() noexcept { return std::exchange(fd_, -1); }
+  void reset(int fd = -1) noexcept {
+    if (fd_ >= 0) sys::close(fd_);
+    fd_ = fd;
+  }
+
+ private:
+  int fd_ = -1;
+};
+
+inline Fd duplicate(int fd) {
+  return Fd(check(::fcntl(fd, F_DUPFD_CLOEXEC, 0), "duplicate a descriptor"));
+}
+
+inline std::pair<Fd, Fd> socket_pair(int type) {
+  std::array<int, 2> fds{};
+  check(::socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, fds.data()), "create a socket pair");
+  return {Fd(fds[0]), Fd(fds[1])};
+}
+
+template <typename T>
+int set_option(const Fd& socket, int level, int name, const T& value) noexcept {
+  return ::setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+}  // namespace softrnic

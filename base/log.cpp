@@ -1,0 +1,55 @@
+#include "base/log.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <string_view>
+
+#include "base/syscalls.h"
+#include "base/time.h"
+
+namespace softrnic::log {
+namespace {
+
+Level level_from_environment() noexcept {
+  constexpr std::array kNames{"off", "error", "warn", "info", "debug"};
+  const char* wanted = std::getenv("SOFTRNIC_LOG");
+  for (size_t i = 0; wanted != nullptr && i < kNames.size(); ++i) {
+    if (::strcasecmp(wanted, kNames[i]) == 0) return static_cast<Level>(i);
+  }
+  return Level::kWarn;
+}
+
+bool within_rate_limit() noexcept {
+  constexpr unsigned kLinesPerSecond = 20;
+  static std::atomic<int64_t> second;
+  static std::atomic<unsigned> lines;
+  const int64_t now = Clock::now().time_since_epoch() / 1s;
+  if (second.exchange(now) != now) lines = 0;
+  return lines++ < kLinesPerSecond;
+}
+
+}  // namespace
+
+bool enabled(Level level) noexcept {
+  static const Level last_shown = level_from_environment();
+  return level <= last_shown;
+}
+
+void write(Level level, fmt::string_view format, fmt::format_args args) noexcept {
+  if (level <= Level::kWarn && !enabled(Level::kInfo) && !within_rate_limit()) return;
+  constexpr std::string_view kPrefix = "softrnic: ";
+  const int saved_errno = errno;
+  std::array<char, 1024> line{};
+  char* end = std::ranges::copy(kPrefix, line.data()).out;
+  end = fmt::vformat_to_n(end, line.size() - kPrefix.size() - 1, format, args).out;
+  *end++ = '\n';
+  sys::write(STDERR_FILENO, line.data(), end - line.data());
+  errno = saved_errno;
+}
+
+}  // namespace softrnic::log

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+
+namespace softrnic::log {
+
+// SOFTRNIC_LOG names the last level that is shown: off, error, warn (the default), info or debug.
+enum class Level : uint8_t { kOff, kError, kWarn, kInfo, kDebug };
+
+bool enabled(Level level) noexcept;
+
+// Writes one line to stderr without allocating. Errors and warnings are rate-limited.
+void write(Level level, fmt::string_view format, fmt::format_args args) noexcept;
+
+template <typename... Args>
+void at(Level level, fmt::format_string<const Args&...> format, const Args&... args) noexcept {
+  if (enabled(level)) write(level, format, fmt::make_format_args(args...));
+}
+template <typename... Args>
+void error(fmt::format_string<const Args&...> format, const Args&... args) noexcept {
+  at(Level::kError, format, args...);
+}
+template <typename... Args>
+void warn(fmt::format_string<const Args&...> format, const Args&... args) noexcept {
+  at(Level::kWarn, format, args...);
+}
+template <typename... Args>
+void info(fmt::format_string<const Args&...> format, const Args&... args) noexcept {
+  at(Level::kInfo, format, args...);
+}
+template <typename... Args>
+void debug(fmt::format_string<const Args&...> format, const Args&... args) noexcept {
+  at(Level::kDebug, format, args...);
+}
+
+}  // namespace softrnic::log

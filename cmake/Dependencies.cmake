@@ -1,0 +1,17 @@
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(tomlplusplus REQUIRED)
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
+pkg_check_modules(mnl REQUIRED IMPORTED_TARGET libmnl)
+
+# The product uses only the headers of these two. At run time it serves whichever copy of the
+# libraries the program has loaded.
+pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
+pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
+
+if(SOFTRNIC_DPDK)
+  pkg_check_modules(dpdk REQUIRED IMPORTED_TARGET libdpdk)
+endif()

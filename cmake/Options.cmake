@@ -1,0 +1,33 @@
+option(SOFTRNIC_TESTS "Build the tests and benchmarks" OFF)
+option(SOFTRNIC_WERROR "Treat compiler warnings as errors" OFF)
+option(SOFTRNIC_DPDK "Build the DPDK port pump" ON)
+set(SOFTRNIC_SANITIZE "" CACHE STRING "A list for -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1")
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Most layers end up inside other people's processes, and export nothing there.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# Designated initializers leave out the fields that keep their defaults.
+add_compile_options(-Wall -Wextra -Wnon-virtual-dtor -Wimplicit-fallthrough
+                    -Wno-missing-field-initializers)
+if(SOFTRNIC_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+if(SOFTRNIC_SANITIZE)
+  add_compile_options(-fsanitize=${SOFTRNIC_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SOFTRNIC_SANITIZE})
+endif()

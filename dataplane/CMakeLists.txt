@@ -1,0 +1,3 @@
+add_subdirectory(wire)
+add_subdirectory(queue)
+add_subdirectory(roce)

@@ -1,0 +1,95 @@
+#include "dataplane/wire/icrc.h"
+
+#include <isa-l/crc.h>
+
+namespace softrnic::wire {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+uint32_t crc32(uint32_t crc, ConstBytes bytes) {
+  return crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+}
+
+template <typename IpHeader>
+Icrc compute_masked(const IpHeader& ip, UdpHeader udp, ConstBytes packet) {
+  struct {
+    Be64 in_place_of_lrh{~uint64_t{0}};
+    IpHeader ip;
+    UdpHeader udp;
+    Bth bth;
+  } masked{.ip = ip, .udp = udp, .bth = load<Bth>(packet.data())};
+  masked.udp.checksum = Be16(0xffff);
+  masked.bth.fecn_becn = 0xff;
+  return std::bit_cast<Icrc>(crc32(crc32(0, bytes_of(masked)), packet.subspan(sizeof(Bth))));
+}
+
+// Polynomials over GF(2) modulo the CRC's, reflected: bit 31 is the constant term.
+constexpr uint32_t kPolynomial = 0xedb8'8320;
+constexpr uint32_t kOne = 1U << 31;
+
+constexpr uint32_t times_x(uint32_t p) { return p >> 1 ^ ((p & 1) != 0 ? kPolynomial : 0); }
+constexpr uint32_t divided_by_x(uint32_t p) {
+  return (p & kOne) != 0 ? (p ^ kPolynomial) << 1 | 1 : p << 1;
+}
+
+constexpr uint32_t multiply(uint32_t a, uint32_t b) {
+  uint32_t product = 0;
+  for (; a != 0; a <<= 1, b = times_x(b)) product ^= (a & kOne) != 0 ? b : 0;
+  return product;
+}
+
+// From the ID field to the start of the transport packet.
+constexpr size_t kBytesFromId = sizeof(Ipv4Header) - offsetof(Ipv4Header, id) + sizeof(UdpHeader);
+
+// Entry n undoes the passage of n 32-bit words through the CRC register.
+constexpr auto kRewindWords = [] {
+  std::array<uint32_t, (kBytesFromId + kMaxPacketSize) / 4 + 1> table{};
+  uint32_t factor = kOne;
+  for (uint32_t& entry : table) {
+    entry = factor;
+    for (int bit = 0; bit < 32; ++bit) factor = divided_by_x(factor);
+  }
+  return table;
+}();
+
+}  // namespace
+
+Icrc compute_icrc(const Ipv4Header& ip, const UdpHeader& udp, ConstBytes packet) noexcept {
+  Ipv4Header masked = ip;
+  masked.tos = masked.ttl = 0xff;
+  masked.checksum = Be16(0xffff);
+  return compute_masked(masked, udp, packet);
+}
+
+Icrc compute_icrc(const Ipv6Header& ip, const UdpHeader& udp, ConstBytes packet) noexcept {
+  Ipv6Header masked = ip;
+  masked.version_class_flow = Be32(ip.version_class_flow.value() | 0x0fff'ffff);
+  masked.hop_limit = 0xff;
+  return compute_masked(masked, udp, packet);
+}
+
+Icrc compute_icrc(const Path& path, Flow flow, ConstBytes packet) noexcept {
+  const UdpHeader udp = make_udp_header(flow.source_port, packet.size());
+  return path.source.is_ipv4()
+             ? compute_icrc(make_ipv4_header(path, flow.ipv4_id, packet.size()), udp, packet)
+             : compute_icrc(make_ipv6_header(path, packet.size()), udp, packet);
+}
+
+// A CRC is linear: the difference between two CRCs is the CRC of the difference between their
+// messages. Wound back to the word that holds the ID, it must be zero outside the ID's 16 bits.
+std::optional<uint16_t> verify_icrc_without_id(const Path& arrival, Flow flow, ConstBytes packet,
+                                               Icrc icrc) noexcept {
+  if (packet.size() < sizeof(Bth) || packet.size() > kMaxPacketSize || packet.size() % 4 != 0) {
+    return std::nullopt;
+  }
+  const uint32_t difference =
+      std::bit_cast<uint32_t>(icrc) ^ std::bit_cast<uint32_t>(compute_icrc(arrival, flow, packet));
+  if (difference == 0) return flow.ipv4_id;
+  if (!arrival.source.is_ipv4()) return std::nullopt;
+  const uint32_t word = multiply(difference, kRewindWords[(kBytesFromId + packet.size()) / 4]);
+  if (word > 0xffff) return std::nullopt;
+  return static_cast<uint16_t>(flow.ipv4_id ^ Be16::from_raw(static_cast<uint16_t>(word)).value());
+}
+
+}  // namespace softrnic::wire

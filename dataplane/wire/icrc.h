@@ -1,0 +1,28 @@
+#pragma once
+
+// The invariant CRC of RoCE v2 (IBTA vol. 1, A17.3.3): a CRC-32 from the IP header to the last pad
+// byte, with ones in place of the fields that routers may change.
+
+#include <optional>
+
+#include "dataplane/wire/network_headers.h"
+
+namespace softrnic::wire {
+
+// As it lies after the packet. Unlike every other field, it is least significant byte first.
+using Icrc = std::array<std::byte, kIcrcSize>;
+
+// `packet` holds at least a BTH.
+Icrc compute_icrc(const Ipv4Header& ip, const UdpHeader& udp, ConstBytes packet) noexcept;
+Icrc compute_icrc(const Ipv6Header& ip, const UdpHeader& udp, ConstBytes packet) noexcept;
+
+// For a packet whose IP and UDP headers the kernel writes, with DF and without options.
+Icrc compute_icrc(const Path& path, Flow flow, ConstBytes packet) noexcept;
+
+// A UDP socket does not show the IPv4 ID. This checks the ICRC as far as it can be without, and
+// returns the one ID that would make it right, if there is one. `flow.ipv4_id` is a guess that
+// saves time when it is right. On IPv6 the check is complete, and the guess is returned.
+std::optional<uint16_t> verify_icrc_without_id(const Path& arrival, Flow flow, ConstBytes packet,
+                                               Icrc icrc) noexcept;
+
+}  // namespace softrnic::wire

@@ -1,0 +1,85 @@
+#pragma once
+
+// The headers under RoCE v2 (IBTA vol. 1, annex A17).
+
+#include "base/bytes.h"
+#include "dataplane/wire/packet.h"
+#include "dataplane/wire/path.h"
+
+namespace softrnic::wire {
+
+inline constexpr uint16_t kRoceUdpPort = 4791;
+inline constexpr uint8_t kUdpProtocol = 17;
+inline constexpr size_t kIcrcSize = 4;
+
+struct EthernetHeader {
+  static constexpr Be16 kIpv4{0x0800};
+  static constexpr Be16 kIpv6{0x86dd};
+
+  MacAddress destination{};
+  MacAddress source{};
+  Be16 type;
+};
+
+struct Ipv4Header {  // RFC 791
+  static constexpr uint8_t kNoOptions = 0x45;
+  static constexpr uint16_t kDontFragment = 0x4000;
+  static constexpr uint16_t kFragmentMask = 0x3fff;
+
+  uint8_t version_ihl = kNoOptions;
+  uint8_t tos = 0;
+  Be16 total_length;
+  Be16 id;
+  Be16 flags_offset{kDontFragment};
+  uint8_t ttl = 0;
+  uint8_t protocol = kUdpProtocol;
+  Be16 checksum;
+  Ipv4Address source{};
+  Ipv4Address destination{};
+};
+
+struct Ipv6Header {  // RFC 8200
+  Be32 version_class_flow;
+  Be16 payload_length;
+  uint8_t next_header = kUdpProtocol;
+  uint8_t hop_limit = 0;
+  Gid source;
+  Gid destination;
+};
+
+struct UdpHeader {  // RFC 768
+  Be16 source_port;
+  Be16 destination_port{kRoceUdpPort};
+  Be16 length;
+  Be16 checksum;
+};
+
+static_assert(sizeof(EthernetHeader) == 14 && sizeof(Ipv4Header) == 20 && sizeof(Ipv6Header) == 40);
+
+// The fields that a sender is free to choose, and that the ICRC covers all the same.
+struct Flow {
+  uint16_t source_port = 0;
+  uint16_t ipv4_id = 0;
+};
+
+// `packet_size` is that of the transport packet; the lengths in the headers add the ICRC.
+Ipv4Header make_ipv4_header(const Path& path, uint16_t id, size_t packet_size) noexcept;
+Ipv6Header make_ipv6_header(const Path& path, size_t packet_size) noexcept;
+UdpHeader make_udp_header(uint16_t source_port, size_t packet_size) noexcept;
+
+// RFC 1071. It is zero over a header whose checksum field is right.
+Be16 internet_checksum(const Ipv4Header& header) noexcept;
+
+// The 40 bytes before the payload in a UD receive buffer. An IPv4 header takes the last 20.
+std::array<std::byte, 40> make_grh_area(const Path& arrival, size_t packet_size) noexcept;
+
+// The largest MTU code whose packets fit a link's IP MTU, or 0 if none does.
+constexpr uint8_t mtu_code_for_link(size_t ip_mtu) {
+  constexpr size_t kOverhead = sizeof(Ipv6Header) + sizeof(UdpHeader) + kMaxHeadersSize + kIcrcSize;
+  uint8_t code = 5;
+  while (code > 0 && mtu_bytes(code) + kOverhead > ip_mtu) --code;
+  return code;
+}
+static_assert(mtu_code_for_link(1500) == 3 && mtu_code_for_link(4200) == 5);
+
+}  // namespace softrnic::wire

@@ -1,0 +1,143 @@
+#include "dataplane/queue/work_queues.h"
+
+#include "base/log.h"
+
+namespace softrnic::queue {
+namespace {
+
+bool has_own_receive_queue(const QpConfig& config) {
+  return config.srq == nullptr && config.type != IBV_QPT_XRC_SEND &&
+         config.type != IBV_QPT_XRC_RECV;
+}
+
+ReceiveQueue::Config receive_queue_config(const QpConfig& config) {
+  if (!has_own_receive_queue(config)) return {};
+  return {.depth = config.capacity.max_recv_wr,
+          .max_sges = std::max(config.capacity.max_recv_sge, 1U),
+          .domain = config.domain,
+          .memory = config.memory};
+}
+
+}  // namespace
+
+WorkQueues::WorkQueues(wire::Qpn number, const QpConfig& config, Shared& shared)
+    : number_(number),
+      config_(config),
+      shared_(shared),
+      send_queue_(config.type, config.type == IBV_QPT_XRC_RECV ? ibv_qp_cap{} : config.capacity,
+                  config.signal_all, *config.memory),
+      receive_queue_(receive_queue_config(config)) {
+  config_.capacity = {.max_send_wr = send_queue_.depth(),
+                      .max_recv_wr = receive_queue_.config().depth,
+                      .max_send_sge = send_queue_.max_sges(),
+                      .max_recv_sge = receive_queue_.config().max_sges,
+                      .max_inline_data = send_queue_.max_inline_size()};
+}
+
+int WorkQueues::post_send(ibv_send_wr* requests, ibv_send_wr** bad, OnError on_error) noexcept {
+  if (state() >= IBV_QPS_RTS) return send_queue_.post(requests, bad, on_error);
+  *bad = requests;
+  return EINVAL;
+}
+
+int WorkQueues::post_receive(ibv_recv_wr* requests, ibv_recv_wr** bad) noexcept {
+  if (state() != IBV_QPS_RESET && has_own_receive_queue(config_)) {
+    return receive_queue_.post(requests, bad);
+  }
+  *bad = requests;
+  return EINVAL;
+}
+
+ReceiveSide WorkQueues::receive_side(uint32_t xrc_srq) noexcept {
+  if (config_.xrc_domain != nullptr) {
+    const auto found = config_.xrc_domain->find(xrc_srq);
+    if (found == config_.xrc_domain->end()) return {};
+    return {found->second->config().domain, found->second, found->second->config().xrc_cq};
+  }
+  return {config_.domain, config_.srq != nullptr ? config_.srq : &receive_queue_,
+          config_.receive_cq};
+}
+
+void WorkQueues::complete_send(ibv_wc_status status) noexcept {
+  const SendWqe& wqe = send_queue_.front();
+  const bool is_reported = status != IBV_WC_SUCCESS || wqe.has(IBV_SEND_SIGNALED);
+  ibv_wc wc{};
+  wc.wr_id = wqe.wr_id;
+  wc.status = status;
+  wc.opcode = wqe.kind->completion;
+  wc.byte_len = wqe.length;
+  wc.qp_num = number_.value();
+  send_queue_.pop();
+
+  if (status != IBV_WC_SUCCESS && state() != IBV_QPS_ERR) {
+    // An unreliable QP goes on receiving (IBTA vol. 1, 10.3.1.6).
+    const bool is_reliable = config_.type != IBV_QPT_UC && config_.type != IBV_QPT_UD;
+    set_state(is_reliable ? IBV_QPS_ERR : IBV_QPS_SQE);
+  }
+  if (is_reported) add_completion(*config_.send_cq, wc, false);
+}
+
+void WorkQueues::complete_receive(CompletionQueue& cq, ibv_wc wc, bool solicited) noexcept {
+  wc.qp_num = number_.value();
+  if (wc.status != IBV_WC_SUCCESS) enter_error_state();
+  add_completion(cq, wc, solicited);
+}
+
+void WorkQueues::add_completion(CompletionQueue& cq, const ibv_wc& wc, bool solicited) noexcept {
+  if (shared_.completions.add(cq, {wc, shared_.now}, solicited) || state() == IBV_QPS_ERR) return;
+  enter_error_state();
+  raise(IBV_EVENT_QP_FATAL);
+}
+
+void WorkQueues::run_local_request(const SendWqe& wqe) noexcept {
+  const auto* bind = std::get_if<WindowBind>(&wqe.target);
+  const KeyError error = bind != nullptr
+                             ? shared_.keys.bind_window(accessor(), *bind)
+                             : shared_.keys.invalidate_window(accessor(), wqe.immediate_or_key);
+  if (error != KeyError::kNone) {
+    log::warn("QP {:#x}, wr_id {:#x}: cannot {} the window: {}", number_.value(), wqe.wr_id,
+              bind != nullptr ? "bind" : "invalidate", describe(error));
+  }
+  complete_send(error == KeyError::kNone ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR);
+}
+
+void WorkQueues::raise(ibv_event_type event) const noexcept {
+  shared_.observer.on_async_event(event, config_.owner);
+}
+
+void WorkQueues::set_state(ibv_qp_state state) noexcept {
+  state_ = state;
+  full_fence();  // A poster either sees the error state, or its request is seen by the flush.
+}
+
+void WorkQueues::flush_sends() noexcept {
+  while (!send_queue_.empty()) complete_send(IBV_WC_WR_FLUSH_ERR);
+}
+
+void WorkQueues::flush_receives(Receive& scratch) noexcept {
+  while (receive_queue_.take(scratch, shared_.observer)) {
+    ibv_wc wc{};
+    wc.wr_id = scratch.wr_id;
+    wc.status = IBV_WC_WR_FLUSH_ERR;
+    wc.opcode = IBV_WC_RECV;
+    complete_receive(*config_.receive_cq, wc, false);
+  }
+  const bool uses_srq = config_.srq != nullptr || config_.xrc_domain != nullptr;
+  if (uses_srq && !std::exchange(reported_last_wqe_, true)) {
+    shared_.completions.publish();  // The event promises that the last completion can be polled.
+    raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+  }
+}
+
+void WorkQueues::discard_work() noexcept {
+  send_queue_.clear();
+  receive_queue_.clear();
+  shared_.completions.publish();
+  for (CompletionQueue* cq : {config_.send_cq, config_.receive_cq}) {
+    if (cq != nullptr) cq->purge(number_.value());
+  }
+  shared_.keys.invalidate_windows_of(number_.value());
+  reported_last_wqe_ = false;
+}
+
+}  // namespace softrnic::queue

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <atomic>
+
+#include "dataplane/queue/completion_queue.h"
+#include "dataplane/queue/receive_queue.h"
+#include "dataplane/queue/send_queue.h"
+
+namespace softrnic::queue {
+
+struct QpConfig {
+  ibv_qp_type type = IBV_QPT_RC;
+  ibv_qp_cap capacity{};
+  bool signal_all = false;
+  bool blocks_own_multicast = false;
+  Domain domain = Domain::kNone;
+  CompletionQueue* send_cq = nullptr;
+  CompletionQueue* receive_cq = nullptr;
+  ReceiveQueue* srq = nullptr;
+  const XrcDomain* xrc_domain = nullptr;
+  void* owner = nullptr;
+  std::pmr::memory_resource* memory = std::pmr::new_delete_resource();
+};
+
+// What the queue pairs of one engine share.
+struct Shared {
+  Shared(Observer& events, uint64_t seed) : observer(events), keys(seed), completions(events) {}
+
+  Observer& observer;
+  KeyTable keys;
+  CompletionBatch completions;
+  Instant now;
+};
+
+// Where an incoming request's memory and receive buffers are found. Null if there is no such SRQ.
+struct ReceiveSide {
+  Domain domain = Domain::kNone;
+  ReceiveQueue* queue = nullptr;
+  CompletionQueue* cq = nullptr;
+};
+
+// The part of a queue pair that does not depend on the wire protocol: its queues, its state and
+// the making of completions. Any thread may post and read the state; the rest is the engine's.
+class WorkQueues {
+ public:
+  WorkQueues(wire::Qpn number, const QpConfig& config, Shared& shared);
+
+  wire::Qpn number() const noexcept { return number_; }
+  const QpConfig& config() const noexcept { return config_; }
+  ibv_qp_state state() const noexcept { return state_.load(std::memory_order_acquire); }
+  const ibv_qp_attr& attributes() const noexcept { return attributes_; }
+  Accessor accessor() const noexcept { return {config_.domain, number_.value()}; }
+  Shared& shared() const noexcept { return shared_; }
+
+  int post_send(ibv_send_wr* requests, ibv_send_wr** bad, OnError on_error) noexcept;
+  int post_receive(ibv_recv_wr* requests, ibv_recv_wr** bad) noexcept;
+
+  SendQueue& send_queue() noexcept { return send_queue_; }
+  ReceiveSide receive_side(uint32_t xrc_srq) noexcept;
+
+  // Takes the oldest request off the send queue. A failure puts the QP in its error state.
+  void complete_send(ibv_wc_status status) noexcept;
+  void complete_receive(CompletionQueue& cq, ibv_wc wc, bool solicited) noexcept;
+  // Binds or invalidates a window. The request is the oldest in the queue, and completes.
+  void run_local_request(const SendWqe& wqe) noexcept;
+
+  void raise(ibv_event_type event) const noexcept;
+  void enter_error_state() noexcept { set_state(IBV_QPS_ERR); }
+
+ protected:
+  void set_state(ibv_qp_state state) noexcept;
+  void flush_sends() noexcept;
+  void flush_receives(Receive& scratch) noexcept;
+  // Forgets all requests and their completions.
+  void discard_work() noexcept;
+
+  ibv_qp_attr attributes_{};
+
+ private:
+  void add_completion(CompletionQueue& cq, const ibv_wc& wc, bool solicited) noexcept;
+
+  wire::Qpn number_;
+  QpConfig config_;
+  Shared& shared_;
+  std::atomic<ibv_qp_state> state_ = IBV_QPS_RESET;
+  bool reported_last_wqe_ = false;
+  SendQueue send_queue_;
+  ReceiveQueue receive_queue_;
+};
+
+}  // namespace softrnic::queue

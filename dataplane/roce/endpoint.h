@@ -1,0 +1,66 @@
+#pragma once
+
+#include "dataplane/link/counters.h"
+#include "dataplane/link/link.h"
+#include "dataplane/queue/work_queues.h"
+#include "dataplane/wire/packet.h"
+
+namespace softrnic::roce {
+
+using link::Counter;
+using wire::Operation;
+using wire::Packet;
+using wire::Psn;
+using wire::Qpn;
+
+// What the queue pairs of one RoCE engine share.
+struct Shared : queue::Shared {
+  Shared(link::Link& to_use, link::Counters& to_keep, queue::Observer& events, uint64_t seed)
+      : queue::Shared(events, seed), link(to_use), counters(to_keep) {}
+
+  link::Link& link;
+  link::Counters& counters;
+};
+
+// How a turn at the link ended.
+enum class Turn : uint8_t { kIdle, kHasMore, kLinkFull };
+
+// A queue pair as its requester and its responder see it: the queues, the peer and the link.
+class Endpoint : public queue::WorkQueues {
+ public:
+  Endpoint(Qpn number, const queue::QpConfig& config, Shared& shared)
+      : WorkQueues(number, config, shared), shared_(shared) {}
+
+  wire::Service service() const noexcept {
+    switch (config().type) {
+      case IBV_QPT_RC: return wire::Service::kRc;
+      case IBV_QPT_UC: return wire::Service::kUc;
+      case IBV_QPT_UD: return wire::Service::kUd;
+      default: return wire::Service::kXrc;
+    }
+  }
+  bool is_reliable() const noexcept {
+    return config().type != IBV_QPT_UC && config().type != IBV_QPT_UD;
+  }
+
+  // These four are for connected QPs.
+  const wire::Path& path() const noexcept { return path_; }
+  Qpn peer() const noexcept { return Qpn(attributes_.dest_qp_num); }
+  uint32_t mtu() const noexcept { return wire::mtu_bytes(attributes_.path_mtu); }
+  uint64_t packets_for(uint64_t length) const noexcept {
+    return length == 0 ? 1 : ((length - 1) >> std::countr_zero(mtu())) + 1;
+  }
+
+  link::Link& link() const noexcept { return shared_.link; }
+  queue::KeyTable& keys() const noexcept { return shared_.keys; }
+  Instant now() const noexcept { return shared_.now; }
+  void count(Counter counter) const noexcept { shared_.counters.count(counter); }
+
+ protected:
+  wire::Path path_;
+
+ private:
+  Shared& shared_;
+};
+
+}  // namespace softrnic::roce

@@ -1,0 +1,125 @@
+#include "dataplane/roce/outbox.h"
+
+#include "dataplane/queue/user_memory.h"
+
+namespace softrnic::roce {
+
+using wire::Position;
+using wire::Syndrome;
+
+Outbox::Outbox(Endpoint& qp, unsigned read_depth) : qp_(qp), responses_(size_t{2} * read_depth) {}
+
+void Outbox::grow(size_t read_depth) {
+  std::ranges::rotate(responses_, responses_.begin() + static_cast<ptrdiff_t>(first_));
+  first_ = 0;
+  responses_.resize(2 * read_depth);
+}
+
+void Outbox::add(const Response& response) noexcept {
+  at(count_++) = response;
+  acknowledge_.reset();  // The response acknowledges all before it.
+}
+
+void Outbox::repeat(Response response) noexcept {
+  while (count_ > 0) {
+    const Response& last = at(count_ - 1);
+    if (last.psn + qp_.packets_for(last.length) - response.psn <= 0) break;
+    repeats_ -= last.is_repeat ? 1 : 0;
+    --count_;
+  }
+  if (repeats_ == responses_.size() / 2) return;
+  response.is_repeat = true;
+  at(count_++) = response;
+  ++repeats_;
+}
+
+void Outbox::acknowledge(Psn psn, uint32_t msn, Syndrome syndrome) noexcept {
+  acknowledge_ = {psn, msn, syndrome};
+}
+
+bool Outbox::owes_nak() const noexcept {
+  return acknowledge_ && acknowledge_->syndrome.kind() != Syndrome::Kind::kAck;
+}
+
+Turn Outbox::transmit(unsigned& budget) noexcept {
+  for (; count_ > 0; --budget) {
+    if (budget == 0) return Turn::kHasMore;
+    if (!send_next_packet(at(0))) return Turn::kLinkFull;
+  }
+  if (!acknowledge_) return Turn::kIdle;
+  auto headers =
+      make_headers(Operation::kAcknowledge, Position::kOnly, acknowledge_->psn, acknowledge_->msn);
+  headers.aeth.syndrome = acknowledge_->syndrome;
+  if (!send_without_payload(headers)) return Turn::kLinkFull;
+  acknowledge_.reset();
+  return Turn::kIdle;
+}
+
+void Outbox::pop_front() noexcept {
+  repeats_ -= at(0).is_repeat ? 1 : 0;
+  first_ = (first_ + 1) % responses_.size();
+  --count_;
+}
+
+bool Outbox::send_next_packet(Response& response) noexcept {
+  if (response.length > 0) return send_read_data(response);
+  auto headers = make_headers(response.operation, Position::kOnly, response.psn, response.msn);
+  headers.original = wire::Be64(response.address_or_original);
+  if (!send_without_payload(headers)) return false;
+  pop_front();
+  return true;
+}
+
+bool Outbox::send_read_data(Response& response) noexcept {
+  const uint32_t size = std::min(response.length, qp_.mtu());
+  const Position position = wire::position(!response.has_begun, size == response.length);
+  const auto headers = make_headers(Operation::kReadResponse, position, response.psn, response.msn);
+  std::byte* buffer =
+      qp_.link().reserve(qp_.path(), qp_.peer(), packet_size(headers.bth.opcode, size));
+  if (buffer == nullptr) return false;
+
+  const auto memory =
+      qp_.keys().translate({response.domain, qp_.number().value()}, response.rkey,
+                           response.address_or_original, response.length, IBV_ACCESS_REMOTE_READ);
+  if (!memory || !queue::read_user_memory(write_packet(buffer, headers, size), *memory)) {
+    fail_read(response, memory ? queue::KeyError::kUnmapped : memory.error());
+    return true;
+  }
+  qp_.link().commit();
+  response.has_begun = true;
+  response.psn = response.psn + 1;
+  response.address_or_original += size;
+  response.length -= size;
+  if (response.length == 0) pop_front();
+  return true;
+}
+
+void Outbox::fail_read(const Response& response, queue::KeyError error) noexcept {
+  // A repeat may be a stale copy of a READ that is long done, its key rightly gone since.
+  if (response.is_repeat) return pop_front();
+  refuse(qp_,
+         {response.address_or_original, response.rkey, response.length, IBV_ACCESS_REMOTE_READ},
+         error);
+  acknowledge(response.psn, response.msn, Syndrome::nak(wire::NakCode::kRemoteAccessError));
+  qp_.count(Counter::kNaksSent);
+  cancel_responses();
+  qp_.enter_error_state();
+  qp_.raise(IBV_EVENT_QP_ACCESS_ERR);
+}
+
+bool Outbox::send_without_payload(const wire::Headers& headers) noexcept {
+  std::byte* buffer =
+      qp_.link().reserve(qp_.path(), qp_.peer(), packet_size(headers.bth.opcode, 0));
+  if (buffer == nullptr) return false;
+  write_packet(buffer, headers, 0);
+  qp_.link().commit();
+  return true;
+}
+
+wire::Headers Outbox::make_headers(Operation operation, Position position, Psn psn,
+                                   uint32_t msn) const noexcept {
+  return {.bth = wire::Bth::make({qp_.service(), operation, position}, qp_.peer(), psn),
+          .aeth = {Syndrome::ack(), wire::Be24(msn)}};
+}
+
+}  // namespace softrnic::roce

@@ -1,0 +1,156 @@
+#include "dataplane/roce/queue_pair.h"
+
+#include "base/error.h"
+#include "dataplane/queue/qp_attributes.h"
+
+namespace softrnic::roce {
+
+QueuePair::QueuePair(Qpn number, const queue::QpConfig& config, Shared& shared)
+    : Endpoint(number, config, shared), inbox_(*this) {}
+
+void QueuePair::modify(const ibv_qp_attr& change, int mask, const queue::Route& route) {
+  queue::check_modification(config().type, state(), change, mask);
+  if ((mask & IBV_QP_PATH_MTU) != 0 && change.path_mtu > route.mtu) {
+    fail(EINVAL, "path MTU {} is above the port's active MTU of {}",
+         wire::mtu_bytes(change.path_mtu), wire::mtu_bytes(route.mtu));
+  }
+  const ibv_qp_state next = (mask & IBV_QP_STATE) != 0 ? change.qp_state : state();
+  if (state() == IBV_QPS_SQD && next == IBV_QPS_SQD && !is_drained()) {
+    fail(EBUSY, "the send queue is still draining");
+  }
+  queue::apply_modification(attributes_, change, mask);
+  if ((mask & IBV_QP_AV) != 0) path_ = route.path;
+  if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0 && responder_) responder_->resize_read_depth();
+  if (next == IBV_QPS_SQD && (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) == 0) {
+    attributes_.en_sqd_async_notify = 0;
+  }
+  if (next != state()) enter(next);
+}
+
+void QueuePair::enter(ibv_qp_state state) {
+  if (state == IBV_QPS_RTR && config().type != IBV_QPT_UD && config().type != IBV_QPT_XRC_SEND) {
+    responder_.emplace(*this, inbox_, Psn(attributes_.rq_psn));
+  } else if (state == IBV_QPS_RTS && this->state() == IBV_QPS_RTR) {
+    if (is_reliable()) {
+      requester_.emplace(*this, Psn(attributes_.sq_psn));
+    } else {
+      unreliable_requester_.emplace(*this, Psn(attributes_.sq_psn));
+    }
+  } else if (state == IBV_QPS_ERR && responder_) {
+    responder_->outbox().cancel_responses();
+  }
+  set_state(state);
+  if (state != IBV_QPS_RESET) return;
+
+  responder_.reset();
+  requester_.reset();
+  unreliable_requester_.reset();
+  inbox_.reset();
+  discard_work();
+  attributes_ = {};
+  has_heard_from_peer_ = false;
+}
+
+ibv_qp_attr QueuePair::query() const noexcept {
+  ibv_qp_attr attributes = attributes_;
+  attributes.qp_state = attributes.cur_qp_state = state();
+  attributes.cap = config().capacity;
+  attributes.sq_draining = state() == IBV_QPS_SQD && !is_drained() ? 1 : 0;
+  if (responder_) attributes.rq_psn = responder_->expected_psn().value();
+  if (requester_) attributes.sq_psn = requester_->next_psn().value();
+  if (unreliable_requester_) attributes.sq_psn = unreliable_requester_->next_psn().value();
+  return attributes;
+}
+
+// The checks of IBTA vol. 1, 9.6, in its order. A packet that fails one is dropped in silence.
+void QueuePair::receive(const wire::Path& arrival, const Packet& packet) noexcept {
+  if (state() < IBV_QPS_RTR || state() == IBV_QPS_ERR || packet.bth.opcode.service() != service()) {
+    return count(Counter::kDroppedNoQp);
+  }
+  // We are a full member of the default partition, and so hear its limited members too.
+  if ((packet.bth.pkey.value() | 0x8000) != wire::kDefaultPkey) {
+    return count(Counter::kDroppedWrongKey);
+  }
+  if (config().type == IBV_QPT_UD) return receive_datagram(arrival, packet);
+  if (arrival.source != path_.destination || arrival.destination != path_.source ||
+      arrival.loopback != path_.loopback) {
+    return count(Counter::kDroppedWrongPeer);
+  }
+
+  if (packet.info().is_response()) {
+    if (requester_) requester_->receive(packet);
+  } else if (responder_) {
+    if (!has_heard_from_peer_) note_first_packet();
+    responder_->receive(packet);
+  }
+}
+
+void QueuePair::receive_datagram(const wire::Path& arrival, const Packet& packet) noexcept {
+  if (packet.deth.qkey.value() != attributes_.qkey) return count(Counter::kDroppedWrongKey);
+  if (inbox_.place_datagram(arrival, packet) == Verdict::kNoReceive) {
+    count(Counter::kDroppedNoReceive);
+  }
+}
+
+void QueuePair::note_first_packet() noexcept {
+  has_heard_from_peer_ = true;
+  if (state() == IBV_QPS_RTR) raise(IBV_EVENT_COMM_EST);
+  if (!path_.loopback) shared().observer.on_first_packet(number().value());
+}
+
+// Responses go first, but leave the requester half of the turn, or a long READ would starve it.
+Turn QueuePair::transmit(unsigned& budget) noexcept {
+  Turn responding = Turn::kIdle;
+  if (responder_ && !responder_->outbox().empty()) {
+    const unsigned held_back = send_queue().empty() ? 0 : budget / 2;
+    budget -= held_back;
+    responding = responder_->outbox().transmit(budget);
+    budget += held_back;
+    if (responding == Turn::kLinkFull) return responding;
+  }
+  Turn requesting = Turn::kIdle;
+  if (requester_) requesting = requester_->transmit(budget);
+  if (unreliable_requester_) requesting = unreliable_requester_->transmit(budget);
+  return std::max(responding, requesting);
+}
+
+void QueuePair::send_acknowledge() noexcept {
+  unsigned no_responses = 0;
+  if (responder_) responder_->outbox().transmit(no_responses);
+}
+
+bool QueuePair::has_output() noexcept {
+  if (responder_ && !responder_->outbox().empty()) return true;
+  return requester_ ? requester_->has_unsent() : !send_queue().empty();
+}
+
+void QueuePair::on_deadline() noexcept {
+  if (requester_) requester_->on_deadline();
+}
+
+void QueuePair::settle() noexcept {
+  switch (state()) {
+    case IBV_QPS_ERR:
+      requester_.reset();
+      unreliable_requester_.reset();
+      flush_sends();
+      inbox_.flush();
+      flush_receives(inbox_.scratch());
+      break;
+    case IBV_QPS_SQE: flush_sends(); break;
+    case IBV_QPS_SQD:
+      if (is_drained() && std::exchange(attributes_.en_sqd_async_notify, 0) != 0) {
+        shared().completions.publish();
+        raise(IBV_EVENT_SQ_DRAINED);
+      }
+      break;
+    default: break;
+  }
+}
+
+bool QueuePair::is_drained() const noexcept {
+  if (requester_) return requester_->is_drained();
+  return !unreliable_requester_ || unreliable_requester_->is_drained();
+}
+
+}  // namespace softrnic::roce

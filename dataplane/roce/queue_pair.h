@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+
+#include "base/intrusive_fifo.h"
+#include "dataplane/roce/inbox.h"
+#include "dataplane/roce/requester.h"
+#include "dataplane/roce/responder.h"
+#include "dataplane/roce/unreliable_requester.h"
+
+namespace softrnic::roce {
+
+// The QP state machine (IBTA vol. 1, 10.3). It brings the two halves to life as the state allows,
+// and hands each the packets that are meant for it.
+class QueuePair final : public Endpoint {
+ public:
+  QueuePair(Qpn number, const queue::QpConfig& config, Shared& shared);
+  QueuePair(const QueuePair&) = delete;
+  QueuePair& operator=(const QueuePair&) = delete;
+  ~QueuePair() { discard_work(); }
+
+  // `route` is the resolved address vector, if the mask has one.
+  void modify(const ibv_qp_attr& change, int mask, const queue::Route& route);
+  ibv_qp_attr query() const noexcept;
+
+  void receive(const wire::Path& arrival, const Packet& packet) noexcept;
+  Turn transmit(unsigned& budget) noexcept;
+  // Sends an ACK or NAK now, if no response has to go first.
+  void send_acknowledge() noexcept;
+  bool has_output() noexcept;
+
+  Instant deadline() const noexcept { return requester_ ? requester_->deadline() : kNever; }
+  void on_deadline() noexcept;
+
+  // Does what follows from the state: flushes requests, or reports a drained send queue.
+  void settle() noexcept;
+
+  // The engine's bookkeeping.
+  FifoHook<QueuePair> ready_hook{this};
+  FifoHook<QueuePair> touched_hook{this};
+  Instant scheduled_deadline = kNever;
+  std::atomic<bool> is_rung = false;
+  QueuePair* next_rung = nullptr;
+
+ private:
+  void enter(ibv_qp_state state);
+  void receive_datagram(const wire::Path& arrival, const Packet& packet) noexcept;
+  void note_first_packet() noexcept;
+  bool is_drained() const noexcept;
+
+  Inbox inbox_;
+  std::optional<Responder> responder_;
+  std::optional<Requester> requester_;
+  std::optional<UnreliableRequester> unreliable_requester_;
+  bool has_heard_from_peer_ = false;
+};
+
+}  // namespace softrnic::roce

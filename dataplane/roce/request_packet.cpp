@@ -1,0 +1,88 @@
+#include "dataplane/roce/request_packet.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+
+namespace softrnic::roce {
+namespace {
+
+using queue::SendWqe;
+using wire::Be24;
+using wire::Be32;
+using wire::Be64;
+
+wire::Opcode opcode_for(const Endpoint& qp, const SendWqe& wqe, const RequestPart& part) {
+  const queue::RequestKind& kind = *wqe.kind;
+  if (kind.awaits_response()) return {qp.service(), kind.operation};
+  const bool is_last = part.offset + part.length == wqe.length;
+  return {qp.service(), kind.operation, wire::position(part.offset == 0, is_last),
+          is_last ? kind.trailer : 0U};
+}
+
+wire::Reth make_reth(const SendWqe& wqe, const RequestPart& part) {
+  const auto& remote = wqe.to<queue::RemoteMemory>();
+  const bool is_read = wqe.kind->operation == Operation::kRead;
+  return {Be64(remote.address + part.offset), Be32(remote.rkey),
+          Be32(is_read ? part.length : wqe.length)};
+}
+
+wire::AtomicEth make_atomic_eth(const SendWqe& wqe) {
+  const auto& remote = wqe.to<queue::RemoteMemory>();
+  const bool adds = wqe.kind->operation == Operation::kFetchAdd;
+  return {Be64(remote.address), Be32(remote.rkey), Be64(adds ? remote.compare_or_add : remote.swap),
+          Be64(adds ? 0 : remote.compare_or_add)};
+}
+
+wire::Deth make_deth(const Endpoint& qp, const SendWqe& wqe) {
+  // A Q_Key with its top bit set stands for the QP's own (IBTA vol. 1, 10.2.5).
+  const uint32_t qkey = wqe.to<queue::DatagramTarget>().qkey;
+  return {.qkey = Be32(qkey >> 31 != 0 ? qp.attributes().qkey : qkey),
+          .source_qp = Be24(qp.number().value())};
+}
+
+wire::Headers make_headers(const Endpoint& qp, const SendWqe& wqe, const RequestPart& part,
+                           Qpn destination) {
+  wire::Headers headers{.bth = wire::Bth::make(opcode_for(qp, wqe, part), destination, part.psn)};
+  const wire::OpcodeInfo& info = headers.bth.opcode.info();
+  const bool completes_a_receive =
+      info.is_last() && (info.operation == Operation::kSend || info.has(wire::kImmDt));
+  if (completes_a_receive && wqe.has(IBV_SEND_SOLICITED)) {
+    headers.bth.se_m_pad_tver |= wire::Bth::kSolicited;
+  }
+  if (part.wants_ack) headers.bth.ack_request = wire::Bth::kAckRequest;
+  if (info.has(wire::kDeth)) headers.deth = make_deth(qp, wqe);
+  if (info.has(wire::kXrceth)) headers.xrceth.srq = Be24(wqe.xrc_srq);
+  if (info.has(wire::kReth)) headers.reth = make_reth(wqe, part);
+  if (info.has(wire::kAtomicEth)) headers.atomic = make_atomic_eth(wqe);
+  if (info.has(wire::kImmDt)) headers.trailer = Be32::from_raw(wqe.immediate_or_key);
+  if (info.has(wire::kIeth)) headers.trailer = Be32(wqe.immediate_or_key);
+  return headers;
+}
+
+}  // namespace
+
+SendOutcome send_request_packet(Endpoint& qp, const SendWqe& wqe,
+                                const RequestPart& part) noexcept {
+  const auto* datagram = std::get_if<queue::DatagramTarget>(&wqe.target);
+  const wire::Path& path = datagram != nullptr ? datagram->route.path : qp.path();
+  const Qpn destination = datagram != nullptr ? datagram->qp : qp.peer();
+  const wire::Headers headers = make_headers(qp, wqe, part, destination);
+  const size_t size = wqe.kind->has_payload() ? part.length : 0;
+
+  std::byte* buffer = qp.link().reserve(path, destination, packet_size(headers.bth.opcode, size));
+  if (buffer == nullptr) return SendOutcome::kLinkFull;
+  const Bytes payload = write_packet(buffer, headers, size);
+  if (wqe.has(IBV_SEND_INLINE)) {
+    std::ranges::copy(wqe.inline_data().subspan(part.offset, size), payload.begin());
+  } else if (const auto error = qp.keys().gather(qp.accessor(), wqe.sges(), part.offset, payload);
+             error != queue::KeyError::kNone) {
+    log::warn("QP {:#x}, wr_id {:#x}: cannot read the send buffer: {}", qp.number().value(),
+              wqe.wr_id, describe(error));
+    return SendOutcome::kBadLocalMemory;
+  }
+  qp.link().commit();
+  return SendOutcome::kSent;
+}
+
+}  // namespace softrnic::roce

@@ -1,0 +1,131 @@
+#include "dataplane/roce/requester.h"
+
+#include "base/log.h"
+
+namespace softrnic::roce {
+namespace {
+
+// Within a long message, so that ACKs keep the window open.
+constexpr uint64_t kPacketsPerAck = 16;
+
+}  // namespace
+
+Requester::Requester(Endpoint& qp, Psn first) noexcept
+    : qp_(qp),
+      requests_(qp.send_queue()),
+      first_psn_(first),
+      window_(qp.path().loopback ? SendWindow::lossless() : SendWindow::for_wire(qp.mtu())),
+      timer_(!qp.path().loopback),
+      current_(requests_.head()),
+      unstarted_(current_) {}
+
+Turn Requester::transmit(unsigned& budget) noexcept {
+  for (; is_active() && rnr_wait_ends_ == kNever && current_ != requests_.tail(); --budget) {
+    if (budget == 0) return Turn::kHasMore;
+    SendWqe& wqe = requests_.at(current_);
+    if (current_ == unstarted_ && !try_start(wqe)) break;
+    if (wqe.kind->is_local()) {
+      ++current_;
+      qp_.run_local_request(wqe);
+      continue;
+    }
+    if (!may_send(wqe)) break;
+    const SendOutcome outcome = send_next_part(wqe);
+    if (outcome == SendOutcome::kLinkFull) return Turn::kLinkFull;
+    if (outcome == SendOutcome::kBadLocalMemory) {
+      wqe.status = IBV_WC_LOC_PROT_ERR;  // Reported in its turn, after the requests before it.
+      retire();
+    }
+  }
+  return Turn::kIdle;
+}
+
+bool Requester::try_start(SendWqe& wqe) noexcept {
+  if (qp_.state() != IBV_QPS_RTS) return false;
+  if (wqe.has(IBV_SEND_FENCE) && reads_in_flight_ > 0) return false;
+  // A change to a key waits for the earlier requests, which must see the key as it was.
+  if (wqe.kind->is_local() && !is_drained()) return false;
+  wqe.first_packet = next_;
+  wqe.end_packet = next_ + qp_.packets_for(wqe.length);
+  ++unstarted_;
+  return true;
+}
+
+bool Requester::may_send(const SendWqe& wqe) const noexcept {
+  if (wqe.status != IBV_WC_SUCCESS || next_ - unacked_ >= window_.packets()) return false;
+  const unsigned read_depth = std::max<unsigned>(qp_.attributes().max_rd_atomic, 1);
+  return !wqe.kind->awaits_response() || reads_in_flight_ < read_depth;
+}
+
+// The parts of a READ always end at the same packets, as a repeated request must lie within the
+// one that it repeats (9.7.5.1.2).
+uint64_t Requester::end_of_part(const SendWqe& wqe, uint64_t packet) const noexcept {
+  if (wqe.kind->operation != Operation::kRead) return packet + 1;
+  const uint64_t done = round_up(packet - wqe.first_packet + 1, window_.packets_per_read());
+  return std::min(wqe.first_packet + done, wqe.end_packet);
+}
+
+SendOutcome Requester::send_next_part(const SendWqe& wqe) noexcept {
+  const uint64_t end = end_of_part(wqe, next_);
+  const uint64_t offset = (next_ - wqe.first_packet) * qp_.mtu();
+  const RequestPart part{
+      .psn = first_psn_ + next_,
+      .offset = static_cast<uint32_t>(offset),
+      .length = static_cast<uint32_t>(std::min((end - next_) * qp_.mtu(), wqe.length - offset)),
+      .wants_ack = end == wqe.end_packet || (end - wqe.first_packet) % kPacketsPerAck == 0 ||
+                   end - unacked_ >= window_.packets()};
+  const SendOutcome outcome = send_request_packet(qp_, wqe, part);
+  if (outcome != SendOutcome::kSent) return outcome;
+
+  if (next_ < unsent_) {
+    qp_.count(Counter::kRetransmittedPackets);
+  } else if (part.wants_ack) {
+    timer_.on_first_transmission(next_, qp_.now());
+  }
+  if (!timer_.is_running()) timer_.restart(qp_.now(), qp_.attributes().timeout);
+  if (wqe.kind->awaits_response()) ++reads_in_flight_;
+  if (end == wqe.end_packet) ++current_;
+  next_ = end;
+  unsent_ = std::max(unsent_, end);
+  return outcome;
+}
+
+void Requester::go_back() noexcept {
+  next_ = unacked_;
+  current_ = requests_.head();
+  reads_in_flight_ = 0;
+  recovering_ = true;
+  timer_.on_retransmission();
+}
+
+void Requester::retry() noexcept {
+  if (retries_used_++ == qp_.attributes().retry_cnt) {
+    log::warn("QP {:#x}, wr_id {:#x}: no answer from QP {:#x} at {} after {} retries",
+              qp_.number().value(), requests_.front().wr_id, qp_.peer().value(),
+              qp_.path().destination, qp_.attributes().retry_cnt);
+    qp_.complete_send(IBV_WC_RETRY_EXC_ERR);
+    return;
+  }
+  window_.on_loss();
+  go_back();
+  timer_.restart(qp_.now(), qp_.attributes().timeout);
+}
+
+void Requester::on_deadline() noexcept {
+  if (qp_.now() >= rnr_wait_ends_) rnr_wait_ends_ = kNever;
+  const RetryTimer::Expiry expiry = timer_.check(qp_.now());
+  if (expiry == RetryTimer::Expiry::kNone) return;
+
+  if (qp_.link().has_unread(qp_.path(), qp_.peer())) {
+    // Nothing is lost: the receiver is waiting for a core, or stopped in a debugger.
+    timer_.restart(qp_.now(), qp_.attributes().timeout);
+  } else if (expiry == RetryTimer::Expiry::kProbe) {
+    window_.on_loss();
+    go_back();
+  } else {
+    qp_.count(Counter::kTimeouts);
+    retry();
+  }
+}
+
+}  // namespace softrnic::roce

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "dataplane/roce/endpoint.h"
+#include "dataplane/roce/request_packet.h"
+#include "dataplane/roce/retry_timer.h"
+#include "dataplane/roce/send_window.h"
+
+namespace softrnic::roce {
+
+// The sending half of a reliable QP (IBTA vol. 1, 9.7). requester.cpp sends and resends;
+// requester_responses.cpp reads what comes back.
+//
+// Packets are numbered from 0 without wrapping, and a PSN is made only for the wire:
+//
+//     acknowledged | in flight | to be sent again | not yet sent
+//                  ^ unacked_  ^ next_            ^ unsent_
+class Requester {
+ public:
+  Requester(Endpoint& qp, Psn first) noexcept;
+
+  Turn transmit(unsigned& budget) noexcept;
+  void receive(const Packet& response) noexcept;
+
+  Instant deadline() const noexcept { return std::min(rnr_wait_ends_, timer_.deadline()); }
+  void on_deadline() noexcept;
+
+  bool has_unsent() const noexcept { return current_ != requests_.tail(); }
+  bool is_drained() const noexcept { return requests_.head() == unstarted_; }
+  Psn next_psn() const noexcept { return first_psn_ + unsent_; }
+
+ private:
+  using SendWqe = queue::SendWqe;
+
+  bool is_active() const noexcept {
+    return qp_.state() == IBV_QPS_RTS || qp_.state() == IBV_QPS_SQD;
+  }
+  bool try_start(SendWqe& wqe) noexcept;
+  bool may_send(const SendWqe& wqe) const noexcept;
+  uint64_t end_of_part(const SendWqe& wqe, uint64_t packet) const noexcept;
+  SendOutcome send_next_part(const SendWqe& wqe) noexcept;
+  void go_back() noexcept;
+  void retry() noexcept;
+
+  void on_acknowledge(const Packet& response, uint64_t packet) noexcept;
+  void on_rnr_nak(uint8_t timer) noexcept;
+  void on_nak(wire::NakCode code) noexcept;
+  void on_response(const Packet& response, uint64_t packet) noexcept;
+  ibv_wc_status place(const SendWqe& wqe, const Packet& response) noexcept;
+  bool acknowledge_before(uint64_t packet) noexcept;
+  void advance_to(uint64_t packet) noexcept;
+  void retire() noexcept;
+  void recover_from_loss() noexcept;
+
+  Endpoint& qp_;
+  queue::SendQueue& requests_;
+  Psn first_psn_;
+  SendWindow window_;
+  RetryTimer timer_;
+
+  uint64_t unacked_ = 0;
+  uint64_t next_ = 0;
+  uint64_t unsent_ = 0;
+
+  // Positions in the send queue.
+  uint64_t current_;    // The request that `next_` lies in.
+  uint64_t unstarted_;  // The first request that has no packet numbers yet.
+
+  unsigned reads_in_flight_ = 0;
+  unsigned retries_used_ = 0;
+  unsigned rnr_retries_used_ = 0;
+  bool recovering_ = false;  // We have gone back to `unacked_`: more signs of that loss are stale.
+  Instant rnr_wait_ends_ = kNever;
+};
+
+}  // namespace softrnic::roce

@@ -1,0 +1,147 @@
+// The requester's handling of ACKs, NAKs and responses (IBTA vol. 1, 9.7.6).
+
+#include "base/log.h"
+#include "dataplane/roce/requester.h"
+
+namespace softrnic::roce {
+namespace {
+
+constexpr uint8_t kRetryForever = 7;
+
+Operation response_to(Operation request) {
+  const bool returns_a_word = request == Operation::kCompareSwap || request == Operation::kFetchAdd;
+  return returns_a_word ? Operation::kAtomicAcknowledge : Operation::kReadResponse;
+}
+
+}  // namespace
+
+void Requester::receive(const Packet& response) noexcept {
+  const int32_t distance = response.psn() - (first_psn_ + unacked_);
+  if (!is_active() || distance < 0 || unacked_ + distance >= unsent_) return;  // Stale, or a ghost.
+  if (response.info().operation == Operation::kAcknowledge) {
+    on_acknowledge(response, unacked_ + distance);
+  } else {
+    on_response(response, unacked_ + distance);
+  }
+}
+
+void Requester::on_acknowledge(const Packet& response, uint64_t packet) noexcept {
+  const wire::Syndrome syndrome = response.aeth.syndrome;
+  switch (syndrome.kind()) {
+    case wire::Syndrome::Kind::kAck: acknowledge_before(packet + 1); break;
+    case wire::Syndrome::Kind::kRnrNak:
+      qp_.count(Counter::kRnrNaksReceived);
+      if (acknowledge_before(packet)) on_rnr_nak(syndrome.rnr_timer());
+      break;
+    case wire::Syndrome::Kind::kNak:
+      qp_.count(Counter::kNaksReceived);
+      if (acknowledge_before(packet)) on_nak(syndrome.nak_code());
+      break;
+    case wire::Syndrome::Kind::kReserved: qp_.count(Counter::kDroppedMalformed); break;
+  }
+}
+
+void Requester::on_rnr_nak(uint8_t timer) noexcept {
+  if (rnr_wait_ends_ != kNever) return;
+  const uint8_t allowed = qp_.attributes().rnr_retry;
+  if (allowed != kRetryForever && rnr_retries_used_++ == allowed) {
+    log::warn("QP {:#x}, wr_id {:#x}: the peer has no receive posted after {} RNR retries",
+              qp_.number().value(), requests_.front().wr_id, allowed);
+    qp_.complete_send(IBV_WC_RNR_RETRY_EXC_ERR);
+    return;
+  }
+  go_back();
+  retries_used_ = 0;
+  timer_.stop();
+  rnr_wait_ends_ = qp_.now() + wire::decode_rnr_timer(timer);
+}
+
+void Requester::on_nak(wire::NakCode code) noexcept {
+  switch (code) {
+    case wire::NakCode::kSequenceError: recover_from_loss(); break;
+    case wire::NakCode::kInvalidRequest: qp_.complete_send(IBV_WC_REM_INV_REQ_ERR); break;
+    case wire::NakCode::kRemoteAccessError: qp_.complete_send(IBV_WC_REM_ACCESS_ERR); break;
+    case wire::NakCode::kRemoteOperationalError: qp_.complete_send(IBV_WC_REM_OP_ERR); break;
+    default: qp_.count(Counter::kDroppedMalformed); break;
+  }
+}
+
+void Requester::on_response(const Packet& response, uint64_t packet) noexcept {
+  if (!acknowledge_before(packet)) return;
+  const SendWqe& wqe = requests_.front();
+  if (const ibv_wc_status status = place(wqe, response); status != IBV_WC_SUCCESS) {
+    qp_.complete_send(status);
+    return;
+  }
+  if (packet < next_ && packet + 1 == end_of_part(wqe, packet)) --reads_in_flight_;
+  advance_to(packet + 1);
+}
+
+ibv_wc_status Requester::place(const SendWqe& wqe, const Packet& response) noexcept {
+  const Operation operation = wqe.kind->operation;
+  if (!wqe.kind->awaits_response() || response.info().operation != response_to(operation)) {
+    return IBV_WC_BAD_RESP_ERR;
+  }
+  if (operation == Operation::kAtomicWrite) return IBV_WC_SUCCESS;
+
+  const uint64_t original = response.original.value();
+  const ConstBytes data = operation == Operation::kRead ? response.payload : bytes_of(original);
+  const uint64_t offset = (unacked_ - wqe.first_packet) * qp_.mtu();
+  if (data.size() != std::min<uint64_t>(qp_.mtu(), wqe.length - offset)) {
+    log::warn("QP {:#x}, wr_id {:#x}: a READ response of {} bytes does not fit our path MTU of {}",
+              qp_.number().value(), wqe.wr_id, data.size(), qp_.mtu());
+    return IBV_WC_BAD_RESP_ERR;
+  }
+  const queue::KeyError error = qp_.keys().scatter(qp_.accessor(), wqe.sges(), offset, data);
+  if (error == queue::KeyError::kNone) return IBV_WC_SUCCESS;
+  log::warn("QP {:#x}, wr_id {:#x}: cannot write the response to its buffer: {}",
+            qp_.number().value(), wqe.wr_id, describe(error));
+  return IBV_WC_LOC_PROT_ERR;
+}
+
+// Any answer acknowledges the packets before it. If those include a READ or an atomic, their
+// responses were lost, which is an implied NAK. Returns true if `packet` is now the oldest.
+bool Requester::acknowledge_before(uint64_t packet) noexcept {
+  while (is_active() && unacked_ < packet) {
+    const SendWqe& wqe = requests_.front();
+    if (wqe.kind->awaits_response()) {
+      recover_from_loss();
+      return false;
+    }
+    advance_to(std::min(packet, wqe.end_packet));
+  }
+  return is_active();
+}
+
+void Requester::advance_to(uint64_t packet) noexcept {
+  window_.on_acknowledged(static_cast<uint32_t>(packet - unacked_));
+  timer_.on_acknowledged(packet, qp_.now());
+  unacked_ = packet;
+  retries_used_ = rnr_retries_used_ = 0;
+  recovering_ = false;
+  rnr_wait_ends_ = kNever;
+  retire();
+  if (next_ < unacked_) {  // We had gone back, but the first transmission did arrive.
+    next_ = unacked_;
+    current_ = requests_.head();
+  }
+  if (unacked_ == unsent_) {
+    timer_.stop();
+  } else {
+    timer_.restart(qp_.now(), qp_.attributes().timeout);
+  }
+}
+
+void Requester::retire() noexcept {
+  while (is_active() && !is_drained()) {
+    const SendWqe& wqe = requests_.front();
+    if (wqe.status == IBV_WC_SUCCESS && wqe.end_packet > unacked_) break;
+    qp_.complete_send(wqe.status);
+  }
+}
+
+void Requester::recover_from_loss() noexcept {
+  if (!recovering_) retry();
+}
+
+}  // namespace softrnic::roce

@@ -1,0 +1,212 @@
+#include "dataplane/roce/responder.h"
+
+#include "base/log.h"
+#include "dataplane/queue/user_memory.h"
+
+namespace softrnic::roce {
+namespace {
+
+using wire::NakCode;
+using wire::Syndrome;
+
+// Hardware keeps the depth as a logarithm, so that 0 acts as 1, and programs depend on that.
+unsigned read_depth(const Endpoint& qp) {
+  return qp.is_reliable() ? std::max<unsigned>(qp.attributes().max_dest_rd_atomic, 1) : 0;
+}
+
+bool is_aligned_word(uint64_t address) { return address % sizeof(uint64_t) == 0; }
+
+}  // namespace
+
+Responder::Responder(Endpoint& qp, Inbox& inbox, Psn first)
+    : qp_(qp),
+      inbox_(inbox),
+      outbox_(qp, read_depth(qp)),
+      expected_(first),
+      atomic_results_(read_depth(qp)) {}
+
+void Responder::resize_read_depth() {
+  const size_t depth = read_depth(qp_);
+  if (depth <= atomic_results_.size()) return;  // Spare room does no harm.
+  outbox_.grow(depth);
+  const size_t kept = std::min(atomics_done_, atomic_results_.size());
+  const auto oldest = static_cast<ptrdiff_t>((atomics_done_ - kept) % atomic_results_.size());
+  std::ranges::rotate(atomic_results_, atomic_results_.begin() + oldest);
+  atomic_results_.resize(depth);
+  atomics_done_ = kept;
+}
+
+void Responder::receive(const Packet& request) noexcept {
+  if (!qp_.is_reliable()) return receive_unreliable(request);
+  const int32_t distance = request.psn() - expected_;
+  if (distance < 0) return on_duplicate(request);
+  if (distance > 0) return on_gap();
+  on_expected(request);
+}
+
+// A UC QP drops the rest of a message after any fault, and takes up again at the next one.
+void Responder::receive_unreliable(const Packet& request) noexcept {
+  const bool follows = request.psn() == expected_;
+  if (!follows) qp_.count(Counter::kOutOfSequence);
+  if (!follows || request.info().is_first()) inbox_.abandon_message();
+  expected_ = request.psn() + 1;
+  const Verdict verdict = inbox_.place(request);
+  if (verdict == Verdict::kNoReceive) qp_.count(Counter::kDroppedNoReceive);
+  if (verdict != Verdict::kDone) inbox_.abandon_message();
+}
+
+void Responder::on_expected(const Packet& request) noexcept {
+  has_sent_nak_ = false;
+  switch (execute(request)) {
+    case Verdict::kDone: break;
+    case Verdict::kNoReceive:
+      has_sent_nak_ = true;
+      qp_.count(Counter::kRnrNaksSent);
+      outbox_.acknowledge(expected_, msn_, Syndrome::rnr_nak(qp_.attributes().min_rnr_timer));
+      break;
+    case Verdict::kInvalidRequest: fail(NakCode::kInvalidRequest, IBV_EVENT_QP_REQ_ERR); break;
+    case Verdict::kAccessError: fail(NakCode::kRemoteAccessError, IBV_EVENT_QP_ACCESS_ERR); break;
+    case Verdict::kOperationalError:
+      fail(NakCode::kRemoteOperationalError, IBV_EVENT_QP_FATAL);
+      break;
+  }
+}
+
+// 9.7.5.1.2: a READ is executed again, and nothing else is.
+void Responder::on_duplicate(const Packet& request) noexcept {
+  qp_.count(Counter::kDuplicateRequests);
+  switch (request.info().operation) {
+    case Operation::kRead: {
+      const auto response =
+          read_response(request, qp_.receive_side(request.xrceth.srq.value()).domain);
+      const bool was_asked_before =
+          qp_.packets_for(response.length) <= static_cast<uint64_t>(expected_ - request.psn());
+      const bool is_allowed = (qp_.attributes().qp_access_flags & IBV_ACCESS_REMOTE_READ) != 0;
+      if (was_asked_before && is_allowed) outbox_.repeat(response);
+      break;
+    }
+    case Operation::kAtomicWrite: outbox_.repeat({.psn = request.psn(), .msn = msn_}); break;
+    case Operation::kCompareSwap:
+    case Operation::kFetchAdd:
+      // Newest first: after the PSNs have wrapped, an old result can have the same one.
+      for (size_t age = 1; age <= std::min(atomics_done_, atomic_results_.size()); ++age) {
+        const AtomicResult& result =
+            atomic_results_[(atomics_done_ - age) % atomic_results_.size()];
+        if (result.psn != request.psn()) continue;
+        return outbox_.repeat({.operation = Operation::kAtomicAcknowledge,
+                               .psn = result.psn,
+                               .msn = msn_,
+                               .address_or_original = result.original});
+      }
+      break;
+    default:
+      if (!outbox_.owes_nak()) outbox_.acknowledge(expected_.previous(), msn_, Syndrome::ack());
+  }
+}
+
+void Responder::on_gap() noexcept {
+  qp_.count(Counter::kOutOfSequence);
+  if (std::exchange(has_sent_nak_, true)) return;
+  qp_.count(Counter::kNaksSent);
+  outbox_.acknowledge(expected_, msn_, Syndrome::nak(NakCode::kSequenceError));
+}
+
+Verdict Responder::execute(const Packet& request) noexcept {
+  const Operation operation = request.info().operation;
+  if (operation == Operation::kSend || operation == Operation::kWrite) {
+    const Verdict verdict = inbox_.place(request);
+    if (verdict != Verdict::kDone) return verdict;
+    if (request.info().is_last()) ++msn_;
+    // A NAK that has not left yet is out of date now, and this ACK takes its place.
+    if (request.bth.wants_ack() || request.info().is_last() || outbox_.owes_nak()) {
+      outbox_.acknowledge(expected_, msn_, Syndrome::ack());
+    }
+    expected_ = expected_ + 1;
+    return verdict;
+  }
+
+  if (!inbox_.is_between_messages()) return Verdict::kInvalidRequest;
+  if (!outbox_.has_room_for_new()) {
+    log::warn("QP {:#x}: the peer has more READs and atomics in flight than max_dest_rd_atomic, {}",
+              qp_.number().value(), qp_.attributes().max_dest_rd_atomic);
+    return Verdict::kInvalidRequest;
+  }
+  const queue::Domain domain = qp_.receive_side(request.xrceth.srq.value()).domain;
+  if (operation == Operation::kRead) return execute_read(request, domain);
+  if (operation == Operation::kAtomicWrite) return execute_atomic_write(request, domain);
+  return execute_atomic(request, domain);
+}
+
+Verdict Responder::execute_read(const Packet& request, queue::Domain domain) noexcept {
+  const Outbox::Response response = read_response(request, domain);
+  const auto memory =
+      admit(qp_, domain,
+            {response.address_or_original, response.rkey, response.length, IBV_ACCESS_REMOTE_READ});
+  if (!memory) return memory.error();
+  respond(response);
+  return Verdict::kDone;
+}
+
+Verdict Responder::execute_atomic(const Packet& request, queue::Domain domain) noexcept {
+  const wire::AtomicEth& atomic = request.atomic;
+  const RemoteAccess access{atomic.address.value(), atomic.rkey.value(), sizeof(uint64_t),
+                            IBV_ACCESS_REMOTE_ATOMIC};
+  const auto memory = admit(qp_, domain, access);
+  if (!memory) return memory.error();
+  if (!is_aligned_word(access.address | *memory)) return Verdict::kInvalidRequest;
+
+  const uint64_t operand = atomic.swap_or_add.value();
+  const auto original =
+      request.info().operation == Operation::kFetchAdd
+          ? queue::fetch_add_user_memory(*memory, operand)
+          : queue::compare_swap_user_memory(*memory, atomic.compare.value(), operand);
+  if (!original) return refuse(qp_, access, queue::KeyError::kUnmapped);
+  atomic_results_[atomics_done_++ % atomic_results_.size()] = {expected_, *original};
+  respond({.operation = Operation::kAtomicAcknowledge, .address_or_original = *original});
+  return Verdict::kDone;
+}
+
+// Annex A19: one aligned word, answered like an empty READ.
+Verdict Responder::execute_atomic_write(const Packet& request, queue::Domain domain) noexcept {
+  const RemoteAccess access{request.reth.address.value(), request.reth.rkey.value(),
+                            request.reth.length.value(), IBV_ACCESS_REMOTE_WRITE};
+  if (access.length != sizeof(uint64_t) || request.payload.size() != access.length) {
+    return Verdict::kInvalidRequest;
+  }
+  const auto memory = admit(qp_, domain, access);
+  if (!memory) return memory.error();
+  if (!is_aligned_word(access.address | *memory)) return Verdict::kInvalidRequest;
+  if (!queue::write_user_memory(*memory, request.payload)) {
+    return refuse(qp_, access, queue::KeyError::kUnmapped);
+  }
+  respond({});
+  return Verdict::kDone;
+}
+
+Outbox::Response Responder::read_response(const Packet& request,
+                                          queue::Domain domain) const noexcept {
+  return {.psn = request.psn(),
+          .msn = msn_,
+          .domain = domain,
+          .rkey = request.reth.rkey.value(),
+          .length = request.reth.length.value(),
+          .address_or_original = request.reth.address.value()};
+}
+
+void Responder::respond(Outbox::Response response) noexcept {
+  response.psn = expected_;
+  response.msn = ++msn_;
+  outbox_.add(response);
+  expected_ = expected_ + qp_.packets_for(response.length);
+}
+
+// 9.9.3.1: the program hears through the receive that failed, or else through an event.
+void Responder::fail(NakCode code, ibv_event_type event) noexcept {
+  qp_.count(Counter::kNaksSent);
+  outbox_.acknowledge(expected_, msn_, Syndrome::nak(code));
+  if (qp_.state() == IBV_QPS_ERR) return;
+  qp_.enter_error_state();
+  qp_.raise(event);
+}
+
+}  // namespace softrnic::roce

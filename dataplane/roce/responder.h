@@ -1,0 +1,54 @@
+#pragma once
+
+#include <vector>
+
+#include "dataplane/roce/inbox.h"
+#include "dataplane/roce/outbox.h"
+
+namespace softrnic::roce {
+
+// The receiving half of a connected QP (IBTA vol. 1, 9.7.4 and 9.8.2): checks the sequence,
+// executes the request, and decides on the answer.
+class Responder {
+ public:
+  Responder(Endpoint& qp, Inbox& inbox, Psn first);
+
+  void receive(const Packet& request) noexcept;
+  // Follows a change of the QP's max_dest_rd_atomic.
+  void resize_read_depth();
+
+  Outbox& outbox() noexcept { return outbox_; }
+  const Outbox& outbox() const noexcept { return outbox_; }
+  Psn expected_psn() const noexcept { return expected_; }
+
+ private:
+  // An atomic must not run twice, so its result is kept in case the peer asks again.
+  struct AtomicResult {
+    Psn psn;
+    uint64_t original = 0;
+  };
+
+  void receive_unreliable(const Packet& request) noexcept;
+  void on_expected(const Packet& request) noexcept;
+  void on_duplicate(const Packet& request) noexcept;
+  void on_gap() noexcept;
+
+  Verdict execute(const Packet& request) noexcept;
+  Verdict execute_read(const Packet& request, queue::Domain domain) noexcept;
+  Verdict execute_atomic(const Packet& request, queue::Domain domain) noexcept;
+  Verdict execute_atomic_write(const Packet& request, queue::Domain domain) noexcept;
+  Outbox::Response read_response(const Packet& request, queue::Domain domain) const noexcept;
+  void respond(Outbox::Response response) noexcept;
+  void fail(wire::NakCode code, ibv_event_type event) noexcept;
+
+  Endpoint& qp_;
+  Inbox& inbox_;
+  Outbox outbox_;
+  Psn expected_;
+  uint32_t msn_ = 0;
+  bool has_sent_nak_ = false;  // For `expected_`. Later packets are then dropped in silence.
+  std::vector<AtomicResult> atomic_results_;
+  size_t atomics_done_ = 0;
+};
+
+}  // namespace softrnic::roce

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "base/time.h"
+#include "dataplane/wire/numbers.h"
+
+namespace softrnic::roce {
+
+// When a requester that hears nothing should send again.
+//
+// The transport timer of IBTA vol. 1, 9.7.6.1.3 is often half a second, and would be the price of
+// every lost last packet. So on a wire, probes go out first, after a few round trips. They use up
+// no retry, and to the peer they are ordinary retransmissions.
+class RetryTimer {
+ public:
+  enum class Expiry : uint8_t { kNone, kProbe, kTimeout };
+
+  explicit RetryTimer(bool probes) noexcept : probes_(probes) {}
+
+  Instant deadline() const noexcept { return std::min(timeout_at_, probe_at_); }
+  bool is_running() const noexcept { return running_; }
+
+  // `exponent` is the QP's timeout attribute, where 0 means never.
+  void restart(Instant now, uint8_t exponent) noexcept {
+    running_ = true;
+    timeout_at_ = exponent == 0 ? kNever : now + std::max(wire::decode_timeout(exponent), kFloor);
+    probe_at_ = probes_ && exponent != 0 ? now + probe_interval() : kNever;
+  }
+  void stop() noexcept {
+    running_ = false;
+    timeout_at_ = probe_at_ = kNever;
+  }
+
+  Expiry check(Instant now) noexcept {
+    if (now >= timeout_at_) return Expiry::kTimeout;
+    if (now < probe_at_) return Expiry::kNone;
+    backoff_ = std::min(backoff_ + 1, kMaxBackoff);
+    probe_at_ = now + probe_interval();
+    return Expiry::kProbe;
+  }
+
+  // One packet at a time is timed, and never one that was sent twice (Karn's rule).
+  void on_first_transmission(uint64_t packet, Instant now) noexcept {
+    if (timed_since_ != kNever) return;
+    timed_packet_ = packet;
+    timed_since_ = now;
+  }
+  void on_retransmission() noexcept { timed_since_ = kNever; }
+  void on_acknowledged(uint64_t end_packet, Instant now) noexcept {
+    if (timed_since_ == kNever || end_packet <= timed_packet_) return;
+    // It rises at once and falls slowly: a peer that is software stalls now and then.
+    const Duration sample = now - std::exchange(timed_since_, kNever);
+    round_trip_ = std::max(sample, (round_trip_ * 7 + sample) / 8);
+    backoff_ = 0;
+  }
+
+ private:
+  // A peer that is software can be off its core for this long, so shorter timeouts are rounded up.
+  static constexpr Duration kFloor = 8ms;
+  static constexpr unsigned kMaxBackoff = 12;
+
+  Duration probe_interval() const noexcept { return (2 * round_trip_ + 1ms) * (1 << backoff_); }
+
+  bool probes_;
+  bool running_ = false;
+  unsigned backoff_ = 0;
+  Instant timeout_at_ = kNever;
+  Instant probe_at_ = kNever;
+  Duration round_trip_ = 10ms;
+  uint64_t timed_packet_ = 0;
+  Instant timed_since_ = kNever;
+};
+
+}  // namespace softrnic::roce

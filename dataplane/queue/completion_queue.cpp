@@ -89,6 +89,10 @@ void CompletionBatch::publish() noexcept {
       observer_.on_completion_event(cq.config_.owner);
     }
   }
+  while (!events_.empty()) {
+    const TrailingEvent& event = *events_.pop();
+    observer_.on_async_event(event.type, event.owner);
+  }
 }
 
 }  // namespace softrnic::queue

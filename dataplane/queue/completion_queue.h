@@ -65,6 +65,13 @@ class CompletionQueue {
   FifoHook<CompletionQueue> staged_{this};
 };
 
+// An async event which promises that the completions before it can be polled.
+struct TrailingEvent {
+  ibv_event_type type;
+  void* owner;
+  FifoHook<TrailingEvent> hook{this};
+};
+
 // Holds back an engine's completions until the ACKs that go with them have left: a program may
 // exit the moment that it sees one.
 class CompletionBatch {
@@ -74,11 +81,13 @@ class CompletionBatch {
   // False if the CQ has overrun, which is fatal to the QP.
   [[nodiscard]] bool add(CompletionQueue& cq, const Completion& completion,
                          bool solicited) noexcept;
+  void add(TrailingEvent& event) noexcept { events_.push(event.hook); }
   void publish() noexcept;
 
  private:
   Observer& observer_;
   IntrusiveFifo<CompletionQueue> staged_;
+  IntrusiveFifo<TrailingEvent> events_;
 };
 
 }  // namespace softrnic::queue

@@ -89,7 +89,7 @@ std::string name_of_lowest(int mask) {
 }
 
 Transition find_transition(ibv_qp_state from, ibv_qp_state to) {
-  if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return {from, to, 0, 0};
+  if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return {from, to, 0, 0};
   for (const Transition& transition : kTransitions) {
     if (transition.from == from && transition.to == to) return transition;
   }

@@ -123,10 +123,8 @@ void WorkQueues::flush_receives(Receive& scratch) noexcept {
     complete_receive(*config_.receive_cq, wc, false);
   }
   const bool uses_srq = config_.srq != nullptr || config_.xrc_domain != nullptr;
-  if (uses_srq && !std::exchange(reported_last_wqe_, true)) {
-    shared_.completions.publish();  // The event promises that the last completion can be polled.
-    raise(IBV_EVENT_QP_LAST_WQE_REACHED);
-  }
+  if (uses_srq && !std::exchange(reported_last_wqe_, true))
+    shared_.completions.add(last_wqe_event_);
 }
 
 void WorkQueues::discard_work() noexcept {

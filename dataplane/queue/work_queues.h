@@ -73,6 +73,7 @@ class WorkQueues {
   void set_state(ibv_qp_state state) noexcept;
   void flush_sends() noexcept;
   void flush_receives(Receive& scratch) noexcept;
+  void report_drained() noexcept { shared_.completions.add(drained_event_); }
   // Forgets all requests and their completions.
   void discard_work() noexcept;
 
@@ -86,6 +87,8 @@ class WorkQueues {
   Shared& shared_;
   std::atomic<ibv_qp_state> state_ = IBV_QPS_RESET;
   bool reported_last_wqe_ = false;
+  TrailingEvent last_wqe_event_{IBV_EVENT_QP_LAST_WQE_REACHED, config_.owner};
+  TrailingEvent drained_event_{IBV_EVENT_SQ_DRAINED, config_.owner};
   SendQueue send_queue_;
   ReceiveQueue receive_queue_;
 };

@@ -52,12 +52,18 @@ void Engine::modify_qp(QueuePair& qp, const ibv_qp_attr& change, int mask,
 
 void Engine::destroy_qp(QueuePair& qp, Instant now) {
   drain(now);
+  for (auto group = groups_.begin(); group != groups_.end();) {
+    std::erase(group->second, &qp);
+    group = group->second.empty() ? groups_.erase(group) : std::next(group);
+  }
   const uint32_t index = (qp.number().index() - first_index_) % kMaxQps;
   unused_.push_back(index);
   qps_[index].reset();
 }
 
 size_t Engine::attach_multicast(QueuePair& qp, const wire::Gid& group) {
+  if (qp.config().type != IBV_QPT_UD) fail(EINVAL, "only a UD QP can attach to a group");
+  if (!group.is_multicast()) fail(EINVAL, "{} is not a multicast address", group);
   auto& members = groups_[group];
   if (std::ranges::find(members, &qp) == members.end()) members.push_back(&qp);
   return members.size();
@@ -164,7 +170,7 @@ void Engine::run_timers() noexcept {
     QueuePair* qp = find(Qpn(number));
     if (qp == nullptr || qp->scheduled_deadline != time) continue;
     qp->scheduled_deadline = kNever;
-    if (qp->state() != IBV_QPS_ERR) qp->on_deadline();
+    if (qp->state() != IBV_QPS_ERR) qp->on_deadline(lane_of(*qp).moved_at);
     touched_.push(qp->touched_hook);
   }
 }
@@ -207,6 +213,7 @@ Turn Engine::serve(Lane& lane, unsigned& budget) noexcept {
   unsigned left = allowance;
   const Turn turn = qp.transmit(left);
   budget -= allowance - left;
+  if (left != allowance) lane.moved_at = shared_.now;
   qp.settle();
   schedule_timer(qp);
 

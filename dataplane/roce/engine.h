@@ -34,7 +34,8 @@ class Engine final : private link::PacketSink {
                  Instant now);
   void destroy_qp(QueuePair& qp, Instant now);
 
-  // These return the number of QPs in the group afterwards.
+  // These return the number of QPs in the group afterwards. A QP that is destroyed leaves by
+  // itself.
   size_t attach_multicast(QueuePair& qp, const wire::Gid& group);
   size_t detach_multicast(QueuePair& qp, const wire::Gid& group);
 
@@ -59,6 +60,7 @@ class Engine final : private link::PacketSink {
   struct Lane {
     IntrusiveFifo<QueuePair> ready;
     FifoHook<Lane> hook{this};
+    Instant moved_at;
   };
   using Timer = std::pair<Instant, uint32_t>;  // With the number of a QP.
 

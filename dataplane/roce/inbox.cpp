@@ -35,7 +35,7 @@ Result<uintptr_t, Verdict> admit(Endpoint& qp, queue::Domain domain,
   if ((qp.attributes().qp_access_flags & request.access) == 0) {
     log::warn("QP {:#x}: refused the peer's {}: qp_access_flags does not allow it",
               qp.number().value(), name_of_access(request.access));
-    return Verdict::kInvalidRequest;
+    return Verdict::kInvalidOpcode;
   }
   if (request.length > queue::kMaxMessageSize) return Verdict::kInvalidRequest;
   if (request.length == 0) return uintptr_t{0};
@@ -49,7 +49,7 @@ Inbox::Inbox(Endpoint& qp) : qp_(qp) { receive_.sges.reserve(most_sges(qp.config
 
 Verdict Inbox::place(const Packet& packet) noexcept {
   const wire::OpcodeInfo& info = packet.info();
-  if (!is_in_order(packet)) return Verdict::kInvalidRequest;
+  if (!is_in_order(packet)) return Verdict::kInvalidOpcode;
   const size_t size = packet.payload.size();
   if (info.is_last() ? size > qp_.mtu() : size != qp_.mtu()) {
     log::warn("QP {:#x}: the peer sent a packet of {} bytes, but our path MTU is {}",
@@ -89,8 +89,7 @@ Verdict Inbox::place_send(const Packet& packet, const ReceiveSide& side) noexcep
       return Verdict::kAccessError;
     }
   }
-  complete(side, make_completion(packet), packet.bth.is_solicited());
-  return Verdict::kDone;
+  return complete(side, make_completion(packet), packet.bth.is_solicited());
 }
 
 Verdict Inbox::place_write(const Packet& packet, const ReceiveSide& side) noexcept {
@@ -109,8 +108,8 @@ Verdict Inbox::place_write(const Packet& packet, const ReceiveSide& side) noexce
     return refuse(qp_, request, KeyError::kUnmapped);
   }
   offset_ = end;
-  if (notifies) complete(side, make_completion(packet), packet.bth.is_solicited());
-  return Verdict::kDone;
+  if (!notifies) return Verdict::kDone;
+  return complete(side, make_completion(packet), packet.bth.is_solicited());
 }
 
 Verdict Inbox::place_datagram(const wire::Path& arrival, const Packet& packet) noexcept {
@@ -127,8 +126,7 @@ Verdict Inbox::place_datagram(const wire::Path& arrival, const Packet& packet) n
   // RoCE has no service level here. ConnectX reports the kind of network header in its place, and
   // programs have come to read it: 1 for IPv6, 2 for IPv4.
   wc.sl = arrival.source.is_ipv4() ? 2 : 1;
-  complete(side, wc, packet.bth.is_solicited());
-  return Verdict::kDone;
+  return complete(side, wc, packet.bth.is_solicited());
 }
 
 bool Inbox::take_receive(const ReceiveSide& side) noexcept {
@@ -140,6 +138,8 @@ Verdict Inbox::append(ConstBytes data, const ReceiveSide& side) noexcept {
   if (offset_ + data.size() > std::min(receive_.capacity, queue::kMaxMessageSize)) {
     log::warn("QP {:#x}, wr_id {:#x}: the message is longer than the receive buffer of {} bytes",
               qp_.number().value(), receive_.wr_id, receive_.capacity);
+    // An unreliable QP drops the message, and keeps the buffer for the next (9.9.3.1, class D).
+    if (!qp_.is_reliable()) return Verdict::kNoReceive;
     fail_receive(side, IBV_WC_LOC_LEN_ERR);
     return Verdict::kInvalidRequest;
   }
@@ -170,10 +170,12 @@ ibv_wc Inbox::make_completion(const Packet& packet) const noexcept {
   return wc;
 }
 
-void Inbox::complete(const ReceiveSide& side, ibv_wc wc, bool solicited) noexcept {
+// If the CQ has overrun, the program never learns of the message, so it must not be acknowledged.
+Verdict Inbox::complete(const ReceiveSide& side, ibv_wc wc, bool solicited) noexcept {
   wc.wr_id = receive_.wr_id;
   holds_receive_ = false;
   qp_.complete_receive(*side.cq, wc, solicited);
+  return qp_.state() == IBV_QPS_ERR ? Verdict::kOperationalError : Verdict::kDone;
 }
 
 void Inbox::fail_receive(const ReceiveSide& side, ibv_wc_status status) noexcept {

@@ -8,7 +8,8 @@ namespace softrnic::roce {
 enum class Verdict : uint8_t {
   kDone,
   kNoReceive,
-  kInvalidRequest,
+  kInvalidOpcode,   // Unsupported, or out of sequence.
+  kInvalidRequest,  // A wrong length or alignment, or one READ too many.
   kAccessError,
   kOperationalError,
 };
@@ -40,7 +41,7 @@ class Inbox {
   bool take_receive(const queue::ReceiveSide& side) noexcept;
   Verdict append(ConstBytes data, const queue::ReceiveSide& side) noexcept;
   ibv_wc make_completion(const Packet& packet) const noexcept;
-  void complete(const queue::ReceiveSide& side, ibv_wc wc, bool solicited) noexcept;
+  Verdict complete(const queue::ReceiveSide& side, ibv_wc wc, bool solicited) noexcept;
   void fail_receive(const queue::ReceiveSide& side, ibv_wc_status status) noexcept;
 
   Endpoint& qp_;

@@ -18,6 +18,7 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask, const queue::Route& 
   if (state() == IBV_QPS_SQD && next == IBV_QPS_SQD && !is_drained()) {
     fail(EBUSY, "the send queue is still draining");
   }
+  if (state() == IBV_QPS_SQE) flush_sends();  // Their doorbell may not have been answered yet.
   queue::apply_modification(attributes_, change, mask);
   if ((mask & IBV_QP_AV) != 0) path_ = route.path;
   if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0 && responder_) responder_->resize_read_depth();
@@ -98,20 +99,22 @@ void QueuePair::note_first_packet() noexcept {
   if (!path_.loopback) shared().observer.on_first_packet(number().value());
 }
 
-// Responses go first, but leave the requester half of the turn, or a long READ would starve it.
+// The two halves take turns at going first. Otherwise a long READ would take all the room that the
+// link frees, and starve the requester.
 Turn QueuePair::transmit(unsigned& budget) noexcept {
-  Turn responding = Turn::kIdle;
-  if (responder_ && !responder_->outbox().empty()) {
-    const unsigned held_back = send_queue().empty() ? 0 : budget / 2;
-    budget -= held_back;
-    responding = responder_->outbox().transmit(budget);
-    budget += held_back;
-    if (responding == Turn::kLinkFull) return responding;
-  }
-  Turn requesting = Turn::kIdle;
-  if (requester_) requesting = requester_->transmit(budget);
-  if (unreliable_requester_) requesting = unreliable_requester_->transmit(budget);
-  return std::max(responding, requesting);
+  if (!responder_ || responder_->outbox().empty()) return send_requests(budget);
+  Outbox& outbox = responder_->outbox();
+  const bool responds_first = responds_first_;
+  const unsigned allowance = budget;
+  const Turn first = responds_first ? outbox.transmit(budget) : send_requests(budget);
+  if (budget != allowance) responds_first_ = !responds_first;
+  if (first == Turn::kLinkFull) return first;
+  return std::max(first, responds_first ? send_requests(budget) : outbox.transmit(budget));
+}
+
+Turn QueuePair::send_requests(unsigned& budget) noexcept {
+  if (requester_) return requester_->transmit(budget);
+  return unreliable_requester_ ? unreliable_requester_->transmit(budget) : Turn::kIdle;
 }
 
 void QueuePair::send_acknowledge() noexcept {
@@ -124,8 +127,8 @@ bool QueuePair::has_output() noexcept {
   return requester_ ? requester_->has_unsent() : !send_queue().empty();
 }
 
-void QueuePair::on_deadline() noexcept {
-  if (requester_) requester_->on_deadline();
+void QueuePair::on_deadline(Instant link_moved_at) noexcept {
+  if (requester_) requester_->on_deadline(link_moved_at);
 }
 
 void QueuePair::settle() noexcept {
@@ -139,10 +142,7 @@ void QueuePair::settle() noexcept {
       break;
     case IBV_QPS_SQE: flush_sends(); break;
     case IBV_QPS_SQD:
-      if (is_drained() && std::exchange(attributes_.en_sqd_async_notify, 0) != 0) {
-        shared().completions.publish();
-        raise(IBV_EVENT_SQ_DRAINED);
-      }
+      if (is_drained() && std::exchange(attributes_.en_sqd_async_notify, 0) != 0) report_drained();
       break;
     default: break;
   }

@@ -30,7 +30,8 @@ class QueuePair final : public Endpoint {
   bool has_output() noexcept;
 
   Instant deadline() const noexcept { return requester_ ? requester_->deadline() : kNever; }
-  void on_deadline() noexcept;
+  // `link_moved_at` is when any QP last got a packet into this one's ring or port.
+  void on_deadline(Instant link_moved_at) noexcept;
 
   // Does what follows from the state: flushes requests, or reports a drained send queue.
   void settle() noexcept;
@@ -46,6 +47,7 @@ class QueuePair final : public Endpoint {
   void enter(ibv_qp_state state);
   void receive_datagram(const wire::Path& arrival, const Packet& packet) noexcept;
   void note_first_packet() noexcept;
+  Turn send_requests(unsigned& budget) noexcept;
   bool is_drained() const noexcept;
 
   Inbox inbox_;
@@ -53,6 +55,7 @@ class QueuePair final : public Endpoint {
   std::optional<Requester> requester_;
   std::optional<UnreliableRequester> unreliable_requester_;
   bool has_heard_from_peer_ = false;
+  bool responds_first_ = true;
 };
 
 }  // namespace softrnic::roce

@@ -31,7 +31,10 @@ Turn Requester::transmit(unsigned& budget) noexcept {
     }
     if (!may_send(wqe)) break;
     const SendOutcome outcome = send_next_part(wqe);
-    if (outcome == SendOutcome::kLinkFull) return Turn::kLinkFull;
+    if (outcome == SendOutcome::kLinkFull) {
+      if (!timer_.is_running()) restart_timer();  // The link may never have room again.
+      return Turn::kLinkFull;
+    }
     if (outcome == SendOutcome::kBadLocalMemory) {
       wqe.status = IBV_WC_LOC_PROT_ERR;  // Reported in its turn, after the requests before it.
       retire();
@@ -82,7 +85,8 @@ SendOutcome Requester::send_next_part(const SendWqe& wqe) noexcept {
   } else if (part.wants_ack) {
     timer_.on_first_transmission(next_, qp_.now());
   }
-  if (!timer_.is_running()) timer_.restart(qp_.now(), qp_.attributes().timeout);
+  if (!awaits_answer()) restart_timer();
+  if (part.wants_ack) awaited_ = std::max(awaited_, end);
   if (wqe.kind->awaits_response()) ++reads_in_flight_;
   if (end == wqe.end_packet) ++current_;
   next_ = end;
@@ -108,23 +112,26 @@ void Requester::retry() noexcept {
   }
   window_.on_loss();
   go_back();
-  timer_.restart(qp_.now(), qp_.attributes().timeout);
+  awaited_ = unacked_;
+  restart_timer();
 }
 
-void Requester::on_deadline() noexcept {
+void Requester::on_deadline(Instant link_moved_at) noexcept {
   if (qp_.now() >= rnr_wait_ends_) rnr_wait_ends_ = kNever;
   const RetryTimer::Expiry expiry = timer_.check(qp_.now());
   if (expiry == RetryTimer::Expiry::kNone) return;
 
-  if (qp_.link().has_unread(qp_.path(), qp_.peer())) {
-    // Nothing is lost: the receiver is waiting for a core, or stopped in a debugger.
-    timer_.restart(qp_.now(), qp_.attributes().timeout);
-  } else if (expiry == RetryTimer::Expiry::kProbe) {
-    window_.on_loss();
-    go_back();
-  } else {
+  // Nothing is lost while we only wait for our turn behind other QPs, nor while the receiver is
+  // waiting for a core, or stopped in a debugger.
+  const bool awaits_turn = !awaits_answer() && link_moved_at > timer_.started_at();
+  if (awaits_turn || qp_.link().has_unread(qp_.path(), qp_.peer())) {
+    restart_timer();
+  } else if (expiry == RetryTimer::Expiry::kTimeout) {
     qp_.count(Counter::kTimeouts);
     retry();
+  } else if (awaits_answer()) {
+    window_.on_loss();
+    go_back();
   }
 }
 

@@ -22,7 +22,7 @@ class Requester {
   void receive(const Packet& response) noexcept;
 
   Instant deadline() const noexcept { return std::min(rnr_wait_ends_, timer_.deadline()); }
-  void on_deadline() noexcept;
+  void on_deadline(Instant link_moved_at) noexcept;
 
   bool has_unsent() const noexcept { return current_ != requests_.tail(); }
   bool is_drained() const noexcept { return requests_.head() == unstarted_; }
@@ -34,6 +34,8 @@ class Requester {
   bool is_active() const noexcept {
     return qp_.state() == IBV_QPS_RTS || qp_.state() == IBV_QPS_SQD;
   }
+  bool awaits_answer() const noexcept { return unacked_ < awaited_; }
+  void restart_timer() noexcept { timer_.restart(qp_.now(), qp_.attributes().timeout); }
   bool try_start(SendWqe& wqe) noexcept;
   bool may_send(const SendWqe& wqe) const noexcept;
   uint64_t end_of_part(const SendWqe& wqe, uint64_t packet) const noexcept;
@@ -60,6 +62,7 @@ class Requester {
   uint64_t unacked_ = 0;
   uint64_t next_ = 0;
   uint64_t unsent_ = 0;
+  uint64_t awaited_ = 0;  // Past the last packet of this attempt that asked for an answer.
 
   // Positions in the send queue.
   uint64_t current_;    // The request that `next_` lies in.

@@ -51,6 +51,7 @@ void Requester::on_rnr_nak(uint8_t timer) noexcept {
     return;
   }
   go_back();
+  awaited_ = unacked_;
   retries_used_ = 0;
   timer_.stop();
   rnr_wait_ends_ = qp_.now() + wire::decode_rnr_timer(timer);
@@ -128,7 +129,7 @@ void Requester::advance_to(uint64_t packet) noexcept {
   if (unacked_ == unsent_) {
     timer_.stop();
   } else {
-    timer_.restart(qp_.now(), qp_.attributes().timeout);
+    restart_timer();
   }
 }
 

@@ -64,7 +64,8 @@ void Responder::on_expected(const Packet& request) noexcept {
       qp_.count(Counter::kRnrNaksSent);
       outbox_.acknowledge(expected_, msn_, Syndrome::rnr_nak(qp_.attributes().min_rnr_timer));
       break;
-    case Verdict::kInvalidRequest: fail(NakCode::kInvalidRequest, IBV_EVENT_QP_REQ_ERR); break;
+    case Verdict::kInvalidOpcode: fail(NakCode::kInvalidRequest, IBV_EVENT_QP_REQ_ERR); break;
+    case Verdict::kInvalidRequest: fail(NakCode::kInvalidRequest, IBV_EVENT_QP_ACCESS_ERR); break;
     case Verdict::kAccessError: fail(NakCode::kRemoteAccessError, IBV_EVENT_QP_ACCESS_ERR); break;
     case Verdict::kOperationalError:
       fail(NakCode::kRemoteOperationalError, IBV_EVENT_QP_FATAL);
@@ -125,16 +126,17 @@ Verdict Responder::execute(const Packet& request) noexcept {
     return verdict;
   }
 
-  if (!inbox_.is_between_messages()) return Verdict::kInvalidRequest;
+  if (!inbox_.is_between_messages()) return Verdict::kInvalidOpcode;
   if (!outbox_.has_room_for_new()) {
     log::warn("QP {:#x}: the peer has more READs and atomics in flight than max_dest_rd_atomic, {}",
               qp_.number().value(), qp_.attributes().max_dest_rd_atomic);
     return Verdict::kInvalidRequest;
   }
-  const queue::Domain domain = qp_.receive_side(request.xrceth.srq.value()).domain;
-  if (operation == Operation::kRead) return execute_read(request, domain);
-  if (operation == Operation::kAtomicWrite) return execute_atomic_write(request, domain);
-  return execute_atomic(request, domain);
+  const queue::ReceiveSide side = qp_.receive_side(request.xrceth.srq.value());
+  if (side.queue == nullptr) return Verdict::kAccessError;
+  if (operation == Operation::kRead) return execute_read(request, side.domain);
+  if (operation == Operation::kAtomicWrite) return execute_atomic_write(request, side.domain);
+  return execute_atomic(request, side.domain);
 }
 
 Verdict Responder::execute_read(const Packet& request, queue::Domain domain) noexcept {

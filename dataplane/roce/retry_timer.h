@@ -21,18 +21,16 @@ class RetryTimer {
   explicit RetryTimer(bool probes) noexcept : probes_(probes) {}
 
   Instant deadline() const noexcept { return std::min(timeout_at_, probe_at_); }
-  bool is_running() const noexcept { return running_; }
+  bool is_running() const noexcept { return started_at_ != kNever; }
+  Instant started_at() const noexcept { return started_at_; }
 
   // `exponent` is the QP's timeout attribute, where 0 means never.
   void restart(Instant now, uint8_t exponent) noexcept {
-    running_ = true;
+    started_at_ = now;
     timeout_at_ = exponent == 0 ? kNever : now + std::max(wire::decode_timeout(exponent), kFloor);
     probe_at_ = probes_ && exponent != 0 ? now + probe_interval() : kNever;
   }
-  void stop() noexcept {
-    running_ = false;
-    timeout_at_ = probe_at_ = kNever;
-  }
+  void stop() noexcept { started_at_ = timeout_at_ = probe_at_ = kNever; }
 
   Expiry check(Instant now) noexcept {
     if (now >= timeout_at_) return Expiry::kTimeout;
@@ -65,8 +63,8 @@ class RetryTimer {
   Duration probe_interval() const noexcept { return (2 * round_trip_ + 1ms) * (1 << backoff_); }
 
   bool probes_;
-  bool running_ = false;
   unsigned backoff_ = 0;
+  Instant started_at_ = kNever;
   Instant timeout_at_ = kNever;
   Instant probe_at_ = kNever;
   Duration round_trip_ = 10ms;

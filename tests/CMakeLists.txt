@@ -11,3 +11,5 @@ function(softrnic_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                        PROPERTIES LABELS ${test_LABEL} TIMEOUT 120)
 endfunction()
+
+add_subdirectory(sim)

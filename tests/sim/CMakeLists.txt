@@ -1,0 +1,8 @@
+softrnic_layer(sim SOURCES network.cpp testbed.cpp USES softrnic::roce)
+
+softrnic_test(transport_test LABEL sim
+  SOURCES protection_test.cpp qp_state_test.cpp random_mix_test.cpp recovery_test.cpp
+          shared_queues_test.cpp transfer_test.cpp unreliable_test.cpp
+  USES softrnic::sim)
+# Their time goes into the engine, so optimising the stories would only slow the build.
+target_compile_options(transport_test PRIVATE -O0)

@@ -18,8 +18,10 @@ bool is_consistent(const Ipv4Header& ip, size_t udp_length) {
   return ip.total_length.value() == sizeof ip + udp_length && internet_checksum(ip) == Be16(0);
 }
 
+// A mapped address would pass for the GID of an IPv4 peer (RFC 4942, 2.2).
 bool is_consistent(const Ipv6Header& ip, size_t udp_length) {
-  return ip.payload_length.value() == udp_length;
+  return ip.payload_length.value() == udp_length && !ip.source.is_ipv4() &&
+         !ip.destination.is_ipv4();
 }
 
 void read_fields(const Ipv4Header& ip, Envelope& envelope) {

@@ -113,12 +113,14 @@ constexpr OpcodeInfo describe(Service service, OpcodeInfo row) {
   }
 }
 
+inline constexpr uint8_t kCnpCode = 0x81;  // Annex A17.9.3
+
 inline constexpr auto kOpcodes = [] {
   std::array<OpcodeInfo, 256> table{};
   for (unsigned code = 0; code < table.size(); ++code) {
     table[code] = describe(static_cast<Service>(code & 0xe0), kRcOpcodes[code & 0x1f]);
   }
-  table[0x81] = {kCongestionNotice, kOnly, kPayload};  // Annex A17.9.3
+  table[kCnpCode] = {kCongestionNotice, kOnly, kPayload};
   return table;
 }();
 
@@ -128,11 +130,12 @@ constexpr size_t encoding_index(Operation operation, Position position, unsigned
 }
 
 inline constexpr auto kEncodings = [] {
-  std::array<uint8_t, encoding_index(kCongestionNotice, kMiddle, 0)> table{};
+  std::array<uint8_t, encoding_index(kCongestionNotice, kOnly, 0) + 1> table{};
   for (size_t code = 0; code < kRcOpcodes.size(); ++code) {
     const OpcodeInfo& row = kRcOpcodes[code];
     table[encoding_index(row.operation, row.position, row.parts)] = static_cast<uint8_t>(code);
   }
+  table[encoding_index(kCongestionNotice, kOnly, 0)] = kCnpCode & 0x1f;
   return table;
 }();
 

@@ -33,7 +33,7 @@ constexpr auto kRequestKinds = [] {
   return kinds;
 }();
 
-const ibv_qp_cap& checked(const ibv_qp_cap& cap) {
+ibv_qp_cap checked(const ibv_qp_cap& cap) {
   if (cap.max_send_wr > kMaxQueueDepth || cap.max_send_sge > kMaxSges ||
       cap.max_inline_data > kMaxInlineSize) {
     fail(EINVAL, "a send queue holds at most {} requests of {} SGEs or {} inline bytes",

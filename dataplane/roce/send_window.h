@@ -25,7 +25,10 @@ class SendWindow {
     if (size_ == limit_) return;
     if (size_ < threshold_) {
       size_ = std::min(size_ + packets, threshold_);
-    } else if ((credit_ += packets) >= size_) {
+      return;
+    }
+    credit_ += packets;
+    if (credit_ >= size_) {
       credit_ = 0;
       ++size_;
     }

@@ -30,6 +30,17 @@ std::optional<CmMessage> load_message(uint16_t attribute, const std::byte* data)
   }
 }
 
+template <typename... Messages>
+void store_mad(std::byte* out, uint64_t transaction_id, const std::variant<Messages...>& any) {
+  const auto store_if_held = [&]<typename Message>(const Message* message) {
+    if (message == nullptr) return;
+    const MadHeader header{.transaction_id = Be64(transaction_id),
+                           .attribute = Be16(Message::kAttribute)};
+    store(store(out, header), *message);
+  };
+  (store_if_held(std::get_if<Messages>(&any)), ...);
+}
+
 // An IPv4 address stands in the last four bytes of its field, with zeros before it.
 Gid to_field(Gid address) {
   if (address.is_ipv4()) address.bytes[10] = address.bytes[11] = 0;
@@ -60,13 +71,7 @@ MadPacket make_mad_packet(const Mad& mad, Psn psn) noexcept {
       .deth = {.qkey = Be32(kManagementQkey), .source_qp = Be24(kManagementQp.value())}};
   MadPacket packet{};
   const Bytes payload = write_packet(packet.data(), headers, Mad::kSize);
-  std::visit(
-      [&]<typename Message>(const Message& message) {
-        const MadHeader header{.transaction_id = Be64(mad.transaction_id),
-                               .attribute = Be16(Message::kAttribute)};
-        store(store(payload.data(), header), message);
-      },
-      mad.message);
+  store_mad(payload.data(), mad.transaction_id, mad.message);
   return packet;
 }
 

@@ -13,3 +13,4 @@ function(softrnic_test name)
 endfunction()
 
 add_subdirectory(sim)
+add_subdirectory(unit)

@@ -14,3 +14,4 @@ endfunction()
 
 add_subdirectory(sim)
 add_subdirectory(unit)
+add_subdirectory(fuzz)

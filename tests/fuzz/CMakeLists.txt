@@ -1,0 +1,30 @@
+if(NOT SOFTRNIC_SANITIZE MATCHES "fuzzer")
+  return()
+endif()
+
+# Clang and the GCC that built libfmt mangle its vformat_to differently, so base brings a copy.
+target_compile_definitions(softrnic_base PRIVATE FMT_HEADER_ONLY)
+
+pkg_check_modules(test_pcap REQUIRED IMPORTED_TARGET libpcap)
+add_executable(write_seeds write_seeds.cpp)
+target_link_libraries(write_seeds PRIVATE softrnic::wire PkgConfig::test_pcap)
+add_custom_command(TARGET write_seeds POST_BUILD
+                   COMMAND write_seeds ${PROJECT_SOURCE_DIR}/tests/captures
+                           ${CMAKE_CURRENT_BINARY_DIR}/corpus)
+
+# Each fuzzer adds what it finds to its corpus, and leaves an input that fails beside itself.
+function(softrnic_fuzzer name)
+  add_executable(${name}_fuzzer ${name}_fuzzer.cpp)
+  target_link_libraries(${name}_fuzzer PRIVATE ${ARGN})
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  add_dependencies(${name}_fuzzer write_seeds)
+  add_test(NAME fuzz.${name}
+           COMMAND ${name}_fuzzer -max_total_time=15 -max_len=8192 -timeout=10 -verbosity=0
+                   -print_funcs=0 -print_final_stats=1 corpus/${name})
+  set_tests_properties(fuzz.${name} PROPERTIES
+                       LABELS fuzz TIMEOUT 120 ENVIRONMENT SOFTRNIC_LOG=off)
+endfunction()
+
+softrnic_fuzzer(frame softrnic::wire)
+softrnic_fuzzer(packet softrnic::wire)
+softrnic_fuzzer(engine softrnic::sim)

@@ -1,0 +1,59 @@
+// Any bytes as an Ethernet frame. One that parses means the same when it is built again.
+
+#include <vector>
+
+#include "dataplane/wire/frame.h"
+#include "dataplane/wire/icrc.h"
+#include "tests/fuzz/property.h"
+
+namespace softrnic::wire {
+namespace {
+
+using tests::require;
+
+void check_frame(ConstBytes bytes) {
+  const auto frame = parse_frame(bytes);
+  if (!frame) return;
+  const size_t headroom = frame_headroom(frame->path);
+  std::vector<std::byte> built(headroom + frame->packet.size() + kIcrcSize);
+  require(built.size() <= kMaxFrameSize, "a frame fits the largest buffer");
+  std::ranges::copy(frame->packet, &built[headroom]);
+  require(seal_frame(built.data(), *frame, frame->packet.size()) == built.size(), "it is filled");
+
+  const auto again = parse_frame(built);
+  require(again && again->path == frame->path && std::ranges::equal(again->packet, frame->packet),
+          "the frame means the same");
+  const auto id = verify_icrc_without_id(frame->path, {frame->flow.source_port}, frame->packet,
+                                         load<Icrc>(&built[built.size() - kIcrcSize]));
+  require(frame->packet.size() % 4 != 0 || id == frame->flow.ipv4_id, "the ICRC gives the ID");
+}
+
+// Mutations seldom keep the checksums right, and would then not get past them.
+template <typename IpHeader>
+void check_with_checksums_mended(std::vector<std::byte> bytes) {
+  constexpr size_t kUdpOffset = sizeof(EthernetHeader) + sizeof(IpHeader);
+  constexpr size_t kHeadroom = kUdpOffset + sizeof(UdpHeader);
+  if (bytes.size() < kHeadroom + sizeof(Bth) + kIcrcSize) return;
+  auto ip = load<IpHeader>(&bytes[sizeof(EthernetHeader)]);
+  if constexpr (std::is_same_v<IpHeader, Ipv4Header>) {
+    ip.checksum = {};
+    ip.checksum = internet_checksum(ip);
+    store(&bytes[sizeof(EthernetHeader)], ip);
+  }
+  const ConstBytes packet(&bytes[kHeadroom], bytes.size() - kHeadroom - kIcrcSize);
+  store(&bytes[bytes.size() - kIcrcSize],
+        compute_icrc(ip, load<UdpHeader>(&bytes[kUdpOffset]), packet));
+  check_frame(bytes);
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const ConstBytes bytes = std::as_bytes(std::span(data, size));
+  check_frame(bytes);
+  check_with_checksums_mended<Ipv4Header>({bytes.begin(), bytes.end()});
+  check_with_checksums_mended<Ipv6Header>({bytes.begin(), bytes.end()});
+  return 0;
+}
+
+}  // namespace softrnic::wire

@@ -326,7 +326,7 @@ TEST(Timeout, ZeroMeansNever) {
 
 TEST(Timeout, ProgressRestoresTheRetries) {
   Testbed net;
-  auto [client, server] = net.connect_loopback({.first_psn = Psn(0), .retry_count = 1});
+  Qp& client = net.connect_loopback({.first_psn = Psn(0), .retry_count = 1}).client;
   for (uint64_t id = 0; id < 5; ++id) {
     net.drop(1, request_with(Psn(id)));
     client.post({id, IBV_WR_RDMA_WRITE});

@@ -1,1 +1,3 @@
-softrnic_layer(base SOURCES error.cpp event_token.cpp log.cpp USES fmt::fmt Threads::Threads)
+softrnic_layer(base
+  SOURCES error.cpp event_token.cpp fault_guard.cpp log.cpp scheduling.cpp
+  USES fmt::fmt Threads::Threads)

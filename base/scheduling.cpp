@@ -1,0 +1,37 @@
+#include "base/scheduling.h"
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstring>
+
+namespace softrnic {
+
+void unpin_thread() noexcept {
+  cpu_set_t all;
+  std::memset(&all, 0xff, sizeof all);
+  ::sched_setaffinity(0, sizeof all, &all);
+}
+
+// Since Linux 6.12, a thread with a shorter slice preempts one with a longer as it wakes.
+void ask_for_prompt_wakeups() noexcept {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice_ns, deadline_ns, period_ns;
+  } attributes{};
+  if (::syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) == 0 &&
+      attributes.policy == SCHED_OTHER) {
+    attributes.slice_ns = 100'000;
+    ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+  }
+  constexpr unsigned long kTimerSlackNs = 5000;
+  ::prctl(PR_SET_TIMERSLACK, kTimerSlackNs);
+}
+
+}  // namespace softrnic

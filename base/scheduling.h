@@ -1,0 +1,11 @@
+#pragma once
+
+namespace softrnic {
+
+// Lets the calling thread run on any CPU, whatever it has inherited.
+void unpin_thread() noexcept;
+
+// For a thread that sleeps often and must then run at once, though others spin on every core.
+void ask_for_prompt_wakeups() noexcept;
+
+}  // namespace softrnic

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+namespace softrnic::link::dpdk {
+
+// DPDK's environment, with one device. A process can have it only once.
+class Eal {
+ public:
+  // `scratch` is a folder for the files that DPDK makes.
+  Eal(const std::string& devargs, const std::string& scratch);
+  Eal(const Eal&) = delete;
+  Eal& operator=(const Eal&) = delete;
+  ~Eal();
+
+  // The first error that DPDK has logged. Those after it tend to be its consequences.
+  static std::string first_complaint();
+};
+
+}  // namespace softrnic::link::dpdk

@@ -1,0 +1,162 @@
+#include "dataplane/link/dpdk/ethdev.h"
+
+#include <linux/if_packet.h>
+#include <netinet/tcp.h>
+#include <rte_ethdev.h>
+
+#include <thread>
+
+#include "base/fault_guard.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "dataplane/wire/frame.h"
+
+namespace softrnic::link::dpdk {
+namespace {
+
+static_assert(Ethdev::kFrameRoom >= wire::kMaxFrameSize + 66);  // af_packet's own header.
+
+constexpr unsigned kMbufs = 4095;
+constexpr unsigned kMbufCache = 256;
+constexpr uint16_t kDescriptors = 1024;
+constexpr Duration kTrainingPatience = 10s;
+
+void check_step(int result, std::string_view action) {
+  if (result >= 0) return;
+  fail(-result, "DPDK cannot {}: {} ({})", action, describe_errno(-result), Eal::first_complaint());
+}
+
+// The af_packet driver has no interrupts, and does not say which socket is its own.
+int find_packet_socket() {
+  constexpr int kLastLikelyFd = 255;
+  for (int fd = 0; fd <= kLastLikelyFd; ++fd) {
+    int domain = 0;
+    socklen_t size = sizeof domain;
+    if (::getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) != 0 || domain != AF_PACKET)
+      continue;
+    const int yes = 1;
+    ::setsockopt(fd, SOL_PACKET, PACKET_IGNORE_OUTGOING, &yes, sizeof yes);
+    return fd;
+  }
+  return -1;
+}
+
+// When its peer leaves, memif unmaps the rings from another thread, even under a burst.
+template <typename Burst>
+size_t run_burst(bool is_memif, Burst burst) {
+  if (!is_memif) return burst();
+  size_t count = 0;
+  return survives_faults([&] { count = burst(); }) ? count : 0;
+}
+
+}  // namespace
+
+std::string Ethdev::af_packet_on(const std::string& netdev) {
+  // TCP_REPAIR changes nothing here, and takes CAP_NET_ADMIN over this network namespace.
+  const Fd tcp(sys::socket(AF_INET, SOCK_STREAM));
+  const bool is_admin = set_option(tcp, IPPROTO_TCP, TCP_REPAIR, 1) == 0 || errno != EPERM;
+  if (!is_admin || !Fd(sys::socket(AF_PACKET, SOCK_RAW))) {
+    fail(EPERM,
+         "link=dpdk on {} needs CAP_NET_RAW and CAP_NET_ADMIN: run as root, or use link=socket",
+         netdev);
+  }
+  return fmt::format("net_af_packet0,iface={},framesz={},blocksz={},framecnt={}", netdev,
+                     kFrameRoom, kFrameRoom * 16, kDescriptors);
+}
+
+Ethdev::Ethdev(const std::string& devargs, const std::string& scratch)
+    : eal_(devargs, scratch), id_(rte_eth_find_next(0)) {
+  rte_eth_dev_info info{};
+  if (rte_eth_dev_info_get(id_, &info) != 0) {
+    fail(ENODEV, "DPDK finds no Ethernet port in '{}' ({}): check devargs and the NIC's driver",
+         devargs, Eal::first_complaint());
+  }
+  const std::string_view driver = info.driver_name;
+  ifindex_ = info.if_index;
+  if (driver == "net_af_packet") rx_fd_ = find_packet_socket();
+  is_memif_ = driver == "net_memif";
+  dials_ = is_memif_ && devargs.find("role=server") == std::string::npos &&
+           devargs.find("role=master") == std::string::npos;
+  if (is_memif_) install_fault_guard();
+
+  try {
+    configure();
+    if (!dials_) check_step(start(), "start the port");
+  } catch (...) {
+    rte_eth_dev_close(id_);
+    throw;
+  }
+  // So that a program which starts at once finds the port working, if it can be.
+  const Instant give_up = Clock::now() + (is_memif_ ? 200ms : kTrainingPatience);
+  for (maintain(Clock::now()); !is_connected_ && Clock::now() < give_up; maintain(Clock::now())) {
+    if (is_memif_ && !(dials_ && is_started_)) break;
+    std::this_thread::sleep_for(1ms);
+  }
+}
+
+Ethdev::~Ethdev() {
+  if (is_started_) rte_eth_dev_stop(id_);
+  rte_eth_dev_close(id_);
+}
+
+void Ethdev::configure() {
+  const int node = rte_eth_dev_socket_id(id_);
+  pool_ = rte_pktmbuf_pool_create("frames", kMbufs, kMbufCache, 0,
+                                  RTE_PKTMBUF_HEADROOM + kFrameRoom, node);
+  check_step(pool_ != nullptr ? 0 : -rte_errno, "allocate packet buffers");
+  const rte_eth_conf plain{};
+  check_step(rte_eth_dev_configure(id_, 1, 1, &plain), "configure the port");
+  uint16_t rx_descriptors = kDescriptors;
+  uint16_t tx_descriptors = kDescriptors;
+  rte_eth_dev_adjust_nb_rx_tx_desc(id_, &rx_descriptors, &tx_descriptors);
+  check_step(rte_eth_rx_queue_setup(id_, 0, rx_descriptors, node, nullptr, pool_),
+             "set up a queue");
+  check_step(rte_eth_tx_queue_setup(id_, 0, tx_descriptors, node, nullptr), "set up a queue");
+}
+
+int Ethdev::start() noexcept {
+  const int result = rte_eth_dev_start(id_);
+  is_started_ = result == 0;
+  // Behind a TAP twin, nothing tells the port which groups Linux is in.
+  if (is_started_ && ifindex_ == 0) rte_eth_allmulticast_enable(id_);
+  return result;
+}
+
+wire::MacAddress Ethdev::mac() const {
+  rte_ether_addr address{};
+  rte_eth_macaddr_get(id_, &address);
+  return std::bit_cast<wire::MacAddress>(address.addr_bytes);
+}
+
+size_t Ethdev::receive(std::span<rte_mbuf*> frames) noexcept {
+  if (!is_started_) return 0;
+  return run_burst(is_memif_,
+                   [&] { return rte_eth_rx_burst(id_, 0, frames.data(), frames.size()); });
+}
+
+size_t Ethdev::transmit(std::span<rte_mbuf*> frames) noexcept {
+  if (!is_started_) return 0;
+  return run_burst(is_memif_,
+                   [&] { return rte_eth_tx_burst(id_, 0, frames.data(), frames.size()); });
+}
+
+void Ethdev::set_mtu(uint32_t mtu) noexcept {
+  mtu = std::min<uint32_t>(mtu, kFrameRoom - 64);
+  if (ifindex_ != 0 || is_memif_ || mtu == 0 || std::exchange(mtu_, mtu) == mtu) return;
+  rte_eth_dev_stop(id_);
+  if (rte_eth_dev_set_mtu(id_, mtu) != 0) log::warn("the DPDK port refuses an MTU of {}", mtu);
+  start();
+}
+
+Instant Ethdev::maintain(Instant now) noexcept {
+  if (now < next_look_) return next_look_;
+  rte_eth_link link{};
+  is_connected_ = is_started_ && rte_eth_link_get_nowait(id_, &link) == 0 && link.link_status != 0;
+  if (dials_ && !is_connected_ && now >= next_dial_) {
+    if (is_started_) rte_eth_dev_stop(id_);
+    next_dial_ = now + (start() == 0 ? 1s : 20ms);
+  }
+  return next_look_ = now + (is_connected_ ? 100ms : 5ms);
+}
+
+}  // namespace softrnic::link::dpdk

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include <span>
+#include <string>
+
+#include "base/time.h"
+#include "dataplane/link/dpdk/eal.h"
+#include "dataplane/wire/gid.h"
+
+namespace softrnic::link::dpdk {
+
+// The one Ethernet port of this process, with one queue each way. An mbuf holds any frame whole.
+class Ethdev {
+ public:
+  static constexpr size_t kFrameRoom = 4352;
+
+  // The devargs of a port on a kernel netdev. Throws if this process lacks the privilege.
+  static std::string af_packet_on(const std::string& netdev);
+
+  Ethdev(const std::string& devargs, const std::string& scratch);
+  Ethdev(const Ethdev&) = delete;
+  Ethdev& operator=(const Ethdev&) = delete;
+  ~Ethdev();
+
+  wire::MacAddress mac() const;
+  // The index of the port's own kernel netdev, or 0.
+  uint32_t ifindex() const { return ifindex_; }
+  // Readable when frames have arrived, or -1 if the port must be polled.
+  int rx_fd() const { return rx_fd_; }
+  // A memif port's peer comes and goes with its programs, so it has one even while it is alone.
+  bool has_carrier() const { return is_memif_ || is_connected_; }
+
+  rte_mbuf* allocate() noexcept { return rte_pktmbuf_alloc(pool_); }
+  size_t receive(std::span<rte_mbuf*> frames) noexcept;
+  size_t transmit(std::span<rte_mbuf*> frames) noexcept;
+
+  void set_mtu(uint32_t mtu) noexcept;
+  // Follows the link state. Returns when to call again.
+  Instant maintain(Instant now) noexcept;
+
+ private:
+  void configure();
+  int start() noexcept;
+
+  Eal eal_;
+  uint16_t id_ = 0;
+  rte_mempool* pool_ = nullptr;
+  uint32_t ifindex_ = 0;
+  int rx_fd_ = -1;
+  bool is_memif_ = false;
+  bool dials_ = false;  // A memif client, which must try again until it finds its server.
+  bool is_started_ = false;
+  bool is_connected_ = false;
+  uint32_t mtu_ = 1500;
+  Instant next_look_;
+  Instant next_dial_;
+};
+
+}  // namespace softrnic::link::dpdk

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "dataplane/wire/numbers.h"
+
+namespace softrnic::link {
+
+// UDP port 4791 of one netdev, shared by the processes of a fabric. Each slot gets a socket, and
+// the kernel steers packets by the slot in their QP number. The rest go to the daemon's.
+class UdpPortGroup {
+ public:
+  // Throws EADDRINUSE, with the cause, if anyone else has the port.
+  UdpPortGroup(uint32_t ifindex, const std::string& netdev);
+
+  Fd daemon_socket() const { return duplicate(members_.front().socket.get()); }
+  Fd add(wire::Slot slot);
+  void remove(wire::Slot slot);
+
+ private:
+  // Closing a socket would move another into its place in the kernel's table, so a member stays,
+  // and waits for the next slot.
+  struct Member {
+    Fd socket;
+    wire::Slot slot = wire::kDaemonSlot;
+  };
+
+  Fd open_socket(bool is_shared) const;
+  void steer() const;
+
+  uint32_t ifindex_;
+  std::string netdev_;
+  Fd lock_;
+  std::vector<Member> members_;
+};
+
+}  // namespace softrnic::link

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "netdev_map/netlink.h"
+
+namespace softrnic::netdev {
+
+struct Netdev {
+  uint32_t ifindex = 0;
+  std::string name;
+  uint32_t mtu = 0;
+  unsigned flags = 0;  // IFF_*
+  wire::MacAddress mac{};
+  bool is_ethernet = false;
+  uint16_t vlan = 0;
+  uint32_t parent = 0;         // Of a VLAN or a macvlan.
+  uint32_t master = 0;         // The bridge or bond that it is a member of.
+  uint32_t active_member = 0;  // Of an active-backup bond.
+
+  bool is_up() const;
+  bool has_carrier() const;
+};
+
+struct Address {
+  wire::Gid ip;
+  uint32_t ifindex = 0;
+
+  bool operator==(const Address&) const = default;
+};
+
+struct RouteQuery {
+  wire::Gid destination;
+  wire::Gid source;      // Unspecified: Linux chooses.
+  uint32_t ifindex = 0;  // A bound device, or the scope of a link-local destination.
+  uint8_t tos = 0;
+};
+
+struct KernelRoute {
+  uint32_t ifindex = 0;
+  wire::Gid source;
+  wire::Gid next_hop;
+  uint32_t mtu = 0;  // 0 unless the route has its own.
+};
+
+struct Neighbour {
+  enum class State : uint8_t { kUnknown, kFailed, kStale, kReachable };
+
+  State state = State::kUnknown;
+  wire::MacAddress mac{};
+
+  bool is_usable() const { return state >= State::kStale; }
+};
+
+// Linux's view of the network. Netdevs and addresses are kept here; routes and neighbours are asked
+// for each time, so that every rule of the kernel's applies.
+class Host {
+ public:
+  Host();
+
+  // Readable when refresh() may have something to do.
+  int change_fd() const { return changes_.fd(); }
+  void refresh();
+  // True once after refresh() has found that a netdev, address, route or rule has changed.
+  bool take_news() { return std::exchange(has_news_, false); }
+
+  const std::map<uint32_t, Netdev>& netdevs() const { return netdevs_; }
+  const Netdev* find(uint32_t ifindex) const;
+  const Netdev* find(std::string_view name) const;
+  // The primary ones come first.
+  const std::vector<Address>& addresses() const { return addresses_; }
+
+  // Whether frames of `upper` pass through `lower`. A netdev stands on itself.
+  bool stands_on(uint32_t upper, uint32_t lower) const;
+
+  // The error is an errno value.
+  Result<KernelRoute, int> route(const RouteQuery& query);
+  Neighbour neighbour(const Address& address);
+  // Makes Linux resolve or confirm a neighbour.
+  static void solicit(const Address& address);
+
+  // These need CAP_NET_ADMIN.
+  void bring_up(uint32_t ifindex);
+  void add_address(const Address& address, uint8_t prefix_length);
+
+ private:
+  void load_netdevs();
+  void load_addresses();
+
+  Netlink changes_;
+  Netlink kernel_;
+  std::map<uint32_t, Netdev> netdevs_;
+  std::vector<Address> addresses_;
+  bool has_news_ = false;
+};
+
+}  // namespace softrnic::netdev

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <map>
+
+#include "netdev_map/gid_table.h"
+#include "netdev_map/resolver.h"
+
+namespace softrnic::netdev {
+
+struct Port {
+  uint32_t ifindex = 0;  // 0 on a host-only device.
+  GidTable gids;
+  uint8_t mtu = 0;  // A code.
+  bool is_active = false;
+};
+
+struct Device {
+  wire::DeviceId id = 0;
+  std::string name;
+  uint64_t guid = 0;
+  std::vector<Port> ports;
+
+  bool is_host_only() const { return ports.front().ifindex == 0; }
+  // Throws EINVAL unless there is such a port.
+  const Port& port(uint8_t number) const;
+};
+
+struct PortChange {
+  enum class Kind : uint8_t { kGids, kMtu, kUp, kDown };
+
+  wire::DeviceId device;
+  uint8_t port;
+  Kind kind;
+};
+
+// Which netdevs and addresses belong to which device and port, and where a route leads. A netdev is
+// known by its index, never by its MAC address: ports may share one, and `lo` has none.
+class NetdevMap final : public Resolver {
+ public:
+  explicit NetdevMap(Host& host) : host_(host) {}
+
+  // Without netdevs, the device is host-only. The reference holds until remove().
+  const Device& add(wire::DeviceId id, const std::string& name,
+                    const std::vector<uint32_t>& netdevs);
+  // Leaves a device with no netdev and no GID.
+  void retire(wire::DeviceId id);
+  void remove(wire::DeviceId id) { devices_.erase(id); }
+  const Device& device(wire::DeviceId id) const;
+
+  // Catches up with the host.
+  std::vector<PortChange> update();
+
+  Resolution locate(const View& view, const Address& local) override;
+  Resolution resolve(const View& view, const RouteQuery& query) override;
+  Resolution reply_to(const wire::Path& arrival) override;
+  bool reaches(const Resolution& resolution, bool solicits) override;
+
+  // For an address handle: the program has chosen the port and the GIDs itself.
+  Resolution resolve_gids(wire::DeviceId id, uint8_t port, uint8_t gid_index,
+                          const wire::Gid& destination) const;
+
+  // The netdevs whose frames pass through a port: its own, and those that stand on it.
+  std::vector<uint32_t> netdevs_of(const Port& port) const;
+
+ private:
+  std::vector<Address> addresses_of(const Port& port) const;
+  void read_link_state(Port& port) const;
+  std::optional<Resolution> find_local(const View& view, const Address& local) const;
+  Resolution resolve_remote(const View& view, const RouteQuery& query);
+  std::string name_of(uint32_t ifindex) const;
+
+  Host& host_;
+  std::map<wire::DeviceId, Device> devices_;
+};
+
+}  // namespace softrnic::netdev

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "cm/types.h"
+
+namespace softrnic::cm {
+
+// The daemon's half of an rdma_cm_id.
+struct Id {
+  enum class State : uint8_t {
+    kIdle,
+    kBound,
+    kResolvingAddress,
+    kAddressResolved,
+    kRouteResolved,
+    kListening,
+    kCalling,  // The transport has the state of these two.
+    kCalled,
+    kDeviceRemoved,
+  };
+
+  Handle handle = 0;
+  ChannelId channel = 0;
+  uint64_t uid = 0;  // The library's name for it. An id made by a call has none until it accepts.
+  PortSpace port_space = PortSpace::kTcp;
+  ibv_qp_type qp_type = IBV_QPT_RC;
+  State state = State::kIdle;
+
+  Address local;
+  Address remote;
+  bool holds_port = false;
+  std::optional<netdev::Resolution> route;  // Present once it has a device.
+  bool has_lost_address = false;
+
+  bool reuses_address = false;
+  std::optional<bool> own_family_only;
+  std::optional<uint8_t> tos;
+  std::optional<uint8_t> ack_timeout;
+
+  uint32_t backlog = 0;  // The room that a listener has left for unread requests.
+  uint32_t events_reported = 0;
+  std::vector<Handle> joins;
+
+  bool has_connection() const { return state == State::kCalling || state == State::kCalled; }
+  bool has_path() const { return state == State::kRouteResolved || has_connection(); }
+  // Whether its wildcard address covers IPv4 as well as IPv6.
+  bool is_dual_stack() const {
+    return local.family == AF_INET6 && !own_family_only.value_or(false);
+  }
+};
+
+}  // namespace softrnic::cm

@@ -1,0 +1,125 @@
+#include "cm/manager.h"
+
+#include "base/error.h"
+
+namespace softrnic::cm {
+
+void require_state(const Id& id, bool is_right, std::string_view need) {
+  if (id.state == Id::State::kDeviceRemoved) fail(ENODEV, "the id's device has been removed");
+  if (!is_right) fail(EINVAL, "{}", need);
+}
+
+Manager::Manager(netdev::Resolver& resolver, Transport& transport, uint64_t seed)
+    : resolver_(resolver), transport_(transport), random_(seed), ports_(random_.next()) {
+  transport.attach(*this);
+}
+
+ChannelId Manager::open_channel(netdev::View view, Channel::Signal signal) {
+  channels_.try_emplace(++last_channel_, std::move(view), std::move(signal));
+  return last_channel_;
+}
+
+void Manager::close_channel(ChannelId channel, Instant now) {
+  std::vector<Handle> handles;
+  for (const auto& [handle, id] : ids_) {
+    if (id.channel == channel) handles.push_back(handle);
+  }
+  for (const Handle handle : handles) {
+    // A listener takes its unread requests with it.
+    if (const auto id = ids_.find(handle); id != ids_.end()) destroy_id(id->second, now);
+  }
+  channels_.erase(channel);
+}
+
+// librdmacm indexes a table of 65,536 entries by handle, so handles are kept small.
+Handle Manager::new_handle() {
+  if (unused_handles_.empty()) return ++last_handle_;
+  const Handle handle = unused_handles_.back();
+  unused_handles_.pop_back();
+  return handle;
+}
+
+Id& Manager::create_id(ChannelId channel, uint64_t uid, PortSpace space, ibv_qp_type type) {
+  switch (space) {
+    case PortSpace::kTcp: type = IBV_QPT_RC; break;
+    case PortSpace::kUdp:
+    case PortSpace::kIpoib: type = IBV_QPT_UD; break;
+    case PortSpace::kIb: break;
+    default: fail(EINVAL, "there is no port space {:#x}", static_cast<unsigned>(space));
+  }
+  const Handle handle = new_handle();
+  return ids_[handle] = {handle, channel, uid, space, type};
+}
+
+Id& Manager::find(ChannelId channel, Handle handle) {
+  const auto found = ids_.find(handle);
+  if (found == ids_.end()) fail(ENOENT, "there is no such id");
+  if (found->second.channel != channel) fail(EINVAL, "the id belongs to another event channel");
+  return found->second;
+}
+
+uint32_t Manager::destroy_id(Id& id, Instant now) {
+  const Handle handle = id.handle;
+  for (const QueuedEvent& event : channels_.at(id.channel).withdraw(handle)) {
+    if (event.new_id != 0 && ids_.contains(event.new_id)) destroy_id(ids_.at(event.new_id), now);
+  }
+  while (!id.joins.empty()) leave_group(id.channel, id.joins.back());
+  if (id.has_connection()) transport_.release(handle, now);
+  ports_.release(id);
+  neighbour_waits_.erase(handle);
+  const uint32_t events_reported = id.events_reported;
+  ids_.erase(handle);
+  unused_handles_.push_back(handle);
+  return events_reported;
+}
+
+uint32_t Manager::migrate(Id& id, ChannelId to) {
+  Channel& from = channels_.at(std::exchange(id.channel, to));
+  for (QueuedEvent& event : from.withdraw(id.handle)) {
+    if (event.new_id != 0) ids_.at(event.new_id).channel = to;
+    channels_.at(to).push(std::move(event));
+  }
+  return id.events_reported;
+}
+
+void Manager::on_event(Handle id, Event event) {
+  const Id& subject = ids_.at(id);
+  // Until it is accepted, the library could not say whose event it is. The accept will fail.
+  if (subject.uid != 0) channels_.at(subject.channel).push({std::move(event), id});
+}
+
+std::optional<Manager::Delivery> Manager::take_event(ChannelId channel) {
+  auto queued = channels_.at(channel).pop();
+  if (!queued) return std::nullopt;
+  Id& id = ids_.at(queued->id);
+  ++id.events_reported;
+  Delivery delivery{*queued, id.uid, id.handle, id.qp_type == IBV_QPT_UD};
+  if (queued->new_id != 0) {
+    ++id.backlog;
+    delivery.id = queued->new_id;
+  } else if (queued->join != 0) {
+    Join& join = joins_.at(queued->join);
+    ++join.events_reported;
+    delivery.uid = join.uid;
+    delivery.id = queued->join;
+  }
+  return delivery;
+}
+
+void Manager::on_device_removed(wire::DeviceId device, Instant now) {
+  for (auto& [handle, id] : ids_) {
+    const auto wait = neighbour_waits_.find(handle);
+    if (wait != neighbour_waits_.end() && wait->second.route.path.device == device) {
+      neighbour_waits_.erase(wait);
+      fail_resolution(id, ENODEV, "the device has been removed");
+    }
+    if (!id.route || id.route->path.device != device || id.state == Id::State::kDeviceRemoved)
+      continue;
+    if (id.has_connection()) transport_.release(handle, now);
+    ports_.release(id);
+    id.state = Id::State::kDeviceRemoved;
+    on_event(handle, {EventType::kDeviceRemoval});
+  }
+}
+
+}  // namespace softrnic::cm

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "cm/channel.h"
+#include "cm/id.h"
+#include "cm/port_table.h"
+#include "cm/transport.h"
+
+namespace softrnic::cm {
+
+// The connection manager of a fabric: ids, ports and events, whatever the transport. It touches no
+// socket or clock. A request that fails throws, with the errno value that Linux would give.
+//
+// manager.cpp has the life of ids and events, manager_addresses.cpp binding and resolution, and
+// manager_connections.cpp what needs a peer.
+class Manager final : private Transport::Client {
+ public:
+  // An event as the library gets it.
+  struct Delivery {
+    Event event;
+    uint64_t uid = 0;
+    Handle id = 0;
+    bool is_datagram = false;
+  };
+
+  Manager(netdev::Resolver& resolver, Transport& transport, uint64_t seed);
+
+  ChannelId open_channel(netdev::View view, Channel::Signal signal);
+  void close_channel(ChannelId channel, Instant now);
+  std::optional<Delivery> take_event(ChannelId channel);
+  void post_event(const Id& id, Event event) { on_event(id.handle, std::move(event)); }
+
+  Id& create_id(ChannelId channel, uint64_t uid, PortSpace space, ibv_qp_type type);
+  Id& find(ChannelId channel, Handle handle);
+  // These return the number of events that were handed out, which the library waits to see acked.
+  uint32_t destroy_id(Id& id, Instant now);
+  uint32_t migrate(Id& id, ChannelId to);
+
+  void bind(Id& id, const Address& address);
+  void listen(Id& id, uint32_t backlog);
+  void resolve_address(Id& id, const Address& source, const Address& destination, Duration timeout,
+                       Instant now);
+  void resolve_route(Id& id);
+  // The program supplies the route itself.
+  void set_route(Id& id, uint8_t mtu, uint8_t traffic_class, uint32_t flow_label);
+
+  void connect(Id& id, const Parameters& parameters, Instant now);
+  void accept(Id& id, uint64_t uid, Parameters parameters, Instant now);
+  void establish(Id& id, Instant now);
+  void reject(Id& id, uint8_t reason, const PrivateData& data, Instant now);
+  void notify(Id& id, Instant now);
+  void disconnect(Id& id, Instant now);
+  QpChange qp_change(const Id& id, ibv_qp_state state) const;
+
+  Handle join_group(Id& id, uint64_t uid, const wire::Gid& group);
+  uint32_t leave_group(ChannelId channel, Handle join);
+
+  // Tells the ids whose address has left its port.
+  void on_addresses_changed();
+  void on_device_removed(wire::DeviceId device, Instant now);
+
+  Instant next_deadline() const;
+  void run_timers(Instant now);
+  const std::unordered_map<Handle, Id>& ids() const { return ids_; }
+
+ private:
+  struct Join {
+    Handle id = 0;
+    uint64_t uid = 0;
+    uint32_t events_reported = 0;
+  };
+  // An address whose route is known, and whose next hop has yet to answer.
+  struct NeighbourWait {
+    netdev::Resolution route;
+    Instant next_look;
+    Instant next_solicit;
+    Instant give_up;
+    Duration interval{};
+  };
+
+  Result<Handle, Transport::Refusal> on_call(const Call& call) override;
+  void on_event(Handle id, Event event) override;
+
+  Handle new_handle();
+  const netdev::View& view_of(const Id& id) const { return channels_.at(id.channel).view(); }
+  // Returns true if the wait is over.
+  bool look_for_neighbour(Id& id, NeighbourWait& wait, Instant now);
+  void finish_resolution(Id& id, const netdev::Resolution& route);
+  void fail_resolution(Id& id, int error, std::string explanation);
+
+  netdev::Resolver& resolver_;
+  Transport& transport_;
+  Random random_;
+  PortTable ports_;
+  ChannelId last_channel_ = 0;
+  Handle last_handle_ = 0;
+  std::map<ChannelId, Channel> channels_;
+  std::unordered_map<Handle, Id> ids_;
+  std::unordered_map<Handle, Join> joins_;
+  std::map<Handle, NeighbourWait> neighbour_waits_;
+  std::vector<Handle> unused_handles_;
+};
+
+// Throws EINVAL, or ENODEV if the id's device is gone.
+void require_state(const Id& id, bool is_right, std::string_view need);
+
+}  // namespace softrnic::cm

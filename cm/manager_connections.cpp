@@ -1,0 +1,125 @@
+// Connections, UD service lookups and multicast groups.
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cm/manager.h"
+#include "dataplane/wire/numbers.h"
+
+namespace softrnic::cm {
+namespace {
+
+using enum Id::State;
+
+const netdev::Resolution& route_of(const Id& id) {
+  require_state(id, true, {});
+  if (!id.route) fail(EINVAL, "the id has no device yet: bind it or resolve an address");
+  return *id.route;
+}
+
+}  // namespace
+
+void Manager::connect(Id& id, const Parameters& parameters, Instant now) {
+  require_state(id, id.state == kRouteResolved, "to connect takes a route that is newly resolved");
+  transport_.connect(
+      id.handle,
+      {id.port_space, id.qp_type, id.local, id.remote, route_of(id), parameters, id.ack_timeout},
+      now);
+  id.state = kCalling;
+}
+
+Result<Handle, Transport::Refusal> Manager::on_call(const Call& call) {
+  Id* listener = ports_.find_listener(call.port_space, call.local);
+  const bool hears = listener != nullptr && listener->qp_type == call.qp_type &&
+                     std::ranges::count(view_of(*listener), call.route.path.device) > 0;
+  if (!hears) return Transport::Refusal::kNoListener;
+  if (listener->backlog == 0) return Transport::Refusal::kBacklogFull;
+  --listener->backlog;
+
+  Id& id = create_id(listener->channel, 0, call.port_space, call.qp_type);
+  id.state = kCalled;
+  id.local = call.local;
+  id.remote = call.remote;
+  id.route = call.route;
+  id.tos = listener->tos;
+  id.ack_timeout = listener->ack_timeout;
+  channels_.at(id.channel)
+      .push({{.type = EventType::kConnectRequest, .parameters = call.parameters},
+             listener->handle,
+             id.handle});
+  return id.handle;
+}
+
+void Manager::accept(Id& id, uint64_t uid, Parameters parameters, Instant now) {
+  require_state(id, id.state == kCalled, "only the id of a connect request can accept");
+  if (parameters.qkey == 0) parameters.qkey = kDatagramQkey;
+  transport_.accept(id.handle, parameters, now);
+  id.uid = uid;
+}
+
+void Manager::establish(Id& id, Instant now) {
+  require_state(id, id.state == kCalling, "only an id that has connected can establish");
+  transport_.establish(id.handle, now);
+}
+
+void Manager::reject(Id& id, uint8_t reason, const PrivateData& data, Instant now) {
+  require_state(id, id.has_connection(), "the id has no request to reject");
+  transport_.reject(id.handle, reason, data, now);
+}
+
+void Manager::notify(Id& id, Instant now) {
+  require_state(id, id.has_connection(), "the id has no connection");
+  transport_.notify(id.handle, now);
+}
+
+void Manager::disconnect(Id& id, Instant now) {
+  require_state(id, id.has_connection(), "the id has no connection");
+  transport_.disconnect(id.handle, now);
+}
+
+QpChange Manager::qp_change(const Id& id, ibv_qp_state state) const {
+  const netdev::Resolution& route = route_of(id);
+  if (!id.has_connection() || id.qp_type == IBV_QPT_UD) {
+    const int rights = id.qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
+    return {{.qp_state = state, .qkey = kDatagramQkey, .port_num = route.path.port},
+            IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | rights};
+  }
+  QpChange change = transport_.qp_change(id.handle, state);
+  if (id.ack_timeout) change.attributes.timeout = *id.ack_timeout;
+  if (id.tos) change.attributes.ah_attr.grh.traffic_class = *id.tos;
+  return change;
+}
+
+// Ethernet has no one to ask for a group. The network hears of it when a QP is attached.
+Handle Manager::join_group(Id& id, uint64_t uid, const wire::Gid& group) {
+  netdev::Resolution route = route_of(id);
+  require_state(id,
+                id.qp_type == IBV_QPT_UD && (id.state == kBound || id.state == kAddressResolved),
+                "to join a group takes a UD id that is bound, or has resolved an address");
+  if (!group.is_multicast()) fail(EINVAL, "{} is not a multicast address", group);
+  route.path.destination = group;
+  route.path.traffic_class = id.tos.value_or(0);
+
+  const Handle join = new_handle();
+  joins_[join] = {id.handle, uid};
+  id.joins.push_back(join);
+  const Event event{.type = EventType::kMulticastJoin,
+                    .parameters = {.qp_number = wire::kMulticastQp.value(), .qkey = kDatagramQkey},
+                    .route = route};
+  channels_.at(id.channel).push({event, id.handle, 0, join});
+  return join;
+}
+
+uint32_t Manager::leave_group(ChannelId channel, Handle join) {
+  const auto found = joins_.find(join);
+  if (found == joins_.end()) fail(ENOENT, "there is no such multicast join");
+  Id& id = find(channel, found->second.id);
+  channels_.at(channel).withdraw(id.handle, join);
+  std::erase(id.joins, join);
+  const uint32_t events_reported = found->second.events_reported;
+  joins_.erase(found);
+  unused_handles_.push_back(join);
+  return events_reported;
+}
+
+}  // namespace softrnic::cm

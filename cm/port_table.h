@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+
+#include "base/random.h"
+#include "cm/id.h"
+
+namespace softrnic::cm {
+
+// Who has which port, by the rules of sockets. All processes of a fabric share it.
+class PortTable {
+ public:
+  explicit PortTable(uint64_t seed) : random_(seed) {}
+
+  // Takes the port of the id's local address, or chooses one. Throws EADDRINUSE.
+  void bind(Id& id);
+  void release(Id& id);
+  // Ids that have shared a port through REUSEADDR cannot listen on it.
+  void check_sole_owner(const Id& id) const;
+
+  // An id that listens on the address itself goes before one with a wildcard.
+  Id* find_listener(PortSpace space, const Address& address) const;
+
+ private:
+  using Key = std::pair<PortSpace, uint16_t>;
+
+  void check_conflicts(const Id& id, bool may_share) const;
+
+  Random random_;
+  std::multimap<Key, Id*> ids_;
+};
+
+}  // namespace softrnic::cm

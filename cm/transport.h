@@ -1,0 +1,40 @@
+#pragma once
+
+#include "base/result.h"
+#include "cm/types.h"
+
+namespace softrnic::cm {
+
+// The protocol that sets up connections for one kind of device. A call that the connection's state
+// does not allow throws.
+class Transport {
+ public:
+  enum class Refusal : uint8_t { kNoListener, kBacklogFull };
+
+  // What a transport reports to.
+  class Client {
+   public:
+    virtual ~Client() = default;
+    // Returns the id that is made for the call.
+    virtual Result<Handle, Refusal> on_call(const Call& call) = 0;
+    virtual void on_event(Handle id, Event event) = 0;
+  };
+
+  virtual ~Transport() = default;
+  virtual void attach(Client& client) = 0;
+
+  virtual void connect(Handle id, const Call& call, Instant now) = 0;
+  virtual void accept(Handle id, const Parameters& parameters, Instant now) = 0;
+  virtual void reject(Handle id, uint8_t reason, const PrivateData& data, Instant now) = 0;
+  // The active side's QP is ready.
+  virtual void establish(Handle id, Instant now) = 0;
+  // The passive side's QP has heard from its peer.
+  virtual void notify(Handle id, Instant now) = 0;
+  virtual void disconnect(Handle id, Instant now) = 0;
+  // The id is gone. The transport finishes with the peer by itself.
+  virtual void release(Handle id, Instant now) = 0;
+
+  virtual QpChange qp_change(Handle id, ibv_qp_state state) const = 0;
+};
+
+}  // namespace softrnic::cm

@@ -1,0 +1,4 @@
+softrnic_layer(control
+  SOURCES client.cpp device_spec.cpp fabric_directory.cpp message.cpp spawn.cpp
+  USES softrnic::wire)
+target_compile_definitions(softrnic_control PUBLIC SOFTRNIC_VERSION="${PROJECT_VERSION}")

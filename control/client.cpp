@@ -1,0 +1,81 @@
+#include "control/client.h"
+
+#include <sys/wait.h>
+
+#include <thread>
+
+#include "control/spawn.h"
+
+namespace softrnic::control {
+namespace {
+
+constexpr Duration kPatience = 20s;
+constexpr int kMaxStarts = 3;
+
+// Returns a connection that was made before the daemon ran, so it has a client from the start.
+Fd start_daemon(const FabricDirectory& directory, const FabricDirectory::Claim& claim,
+                const std::string& command) try {
+  Fd socket = directory.connect();
+  const pid_t parent = spawn({command, "daemon", "--on-demand", "--fabric", directory.fabric()},
+                             {&claim.lock, &claim.listener});
+  while (::waitpid(parent, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  return socket;
+} catch (...) {
+  directory.remove();
+  throw;
+}
+
+}  // namespace
+
+std::unique_ptr<Client> Client::join(const FabricDirectory& directory, const std::string& specs,
+                                     const std::string& command) {
+  int starts = 0;
+  for (const Instant give_up = Clock::now() + kPatience; Clock::now() < give_up;) {
+    Fd socket = directory.connect();
+    if (const auto claim = socket ? std::nullopt : directory.claim()) {
+      if (starts++ == kMaxStarts) {
+        directory.remove();
+        fail(EIO, "the daemon ends as soon as it starts: set SOFTRNIC_LOG=info to see why");
+      }
+      socket = start_daemon(directory, *claim, command);
+    }
+    auto client = std::make_unique<Client>(std::move(socket));
+    if (client->introduce({}, specs)) return client;
+    std::this_thread::sleep_for(1ms);
+  }
+  fail(ETIMEDOUT, "the daemon that holds {} does not answer: end it, or use another --fabric",
+       directory.path());
+}
+
+std::unique_ptr<Client> Client::visit(const FabricDirectory& directory) {
+  auto client = std::make_unique<Client>(directory.connect());
+  if (!client->introduce({.wants_devices = false}, {})) client.reset();
+  return client;
+}
+
+bool Client::introduce(const Join& join, std::string_view specs) {
+  if (!socket_ || !send(socket_, Message::of(join, bytes_of_text(specs)))) return false;
+  const auto reply = receive(socket_);
+  if (!reply) return false;
+  // A daemon that was started in vain cleans up before it hangs up.
+  if (reply->type == Message::kFailure) is_readable(socket_, kPatience);
+  reply->throw_if_failure();
+  root_ = reply->text<Join::Reply>();
+  return true;
+}
+
+void Client::leave() {
+  if (send(socket_, Message::of(Leave{}))) is_readable(socket_, kPatience);
+}
+
+Message Client::exchange(const Message& request) {
+  const std::lock_guard lock(mutex_);
+  auto reply = send(socket_, request) ? receive(socket_) : std::nullopt;
+  has_lost_daemon_ = !reply;
+  if (!reply) fail(ENODEV, "the daemon is gone");
+  reply->throw_if_failure();
+  return std::move(*reply);
+}
+
+}  // namespace softrnic::control

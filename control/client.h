@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "control/fabric_directory.h"
+#include "control/message.h"
+#include "control/protocol.h"
+
+namespace softrnic::control {
+
+// How a run tells its descendants where they are.
+inline constexpr const char* kDevicesVariable = "SOFTRNIC_DEVICES";
+inline constexpr const char* kFabricVariable = "SOFTRNIC_FABRIC";
+
+// The descriptors with which a client starts `softrnic daemon --on-demand`.
+inline constexpr int kDaemonLockFd = 3;
+inline constexpr int kDaemonListenerFd = 4;
+
+// A process's connection to its fabric's daemon. Any thread may use it.
+class Client {
+ public:
+  // Starts the daemon, as `command`, if there is none.
+  static std::unique_ptr<Client> join(const FabricDirectory& directory, const std::string& specs,
+                                      const std::string& command);
+  // Without devices of its own. Null if no daemon is running.
+  static std::unique_ptr<Client> visit(const FabricDirectory& directory);
+
+  explicit Client(Fd socket) : socket_(std::move(socket)) {}
+
+  // The folder that stands in for / in the paths of RDMA devices.
+  const std::string& root() const { return root_; }
+
+  // These throw the daemon's error, or ENODEV if it is gone.
+  Message exchange(const Message& request);
+  template <typename Request>
+  typename Request::Reply call(const Request& request) {
+    return exchange(Message::of(request)).template fixed<typename Request::Reply>();
+  }
+
+  // Returns when the devices, and the daemon too, are gone if nobody else needs them.
+  void leave();
+
+  bool has_lost_daemon() const { return has_lost_daemon_; }
+
+  // For a forked child, which must leave its parent's conversation alone.
+  void abandon() noexcept { socket_.reset(); }
+
+ private:
+  // False if the daemon was on its way out.
+  bool introduce(const Join& join, std::string_view specs);
+
+  Fd socket_;
+  std::mutex mutex_;
+  std::string root_;
+  std::atomic<bool> has_lost_daemon_ = false;
+};
+
+}  // namespace softrnic::control

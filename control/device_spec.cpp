@@ -1,0 +1,225 @@
+#include "control/device_spec.h"
+
+#include <fmt/format.h>
+#include <net/if.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+
+namespace softrnic::control {
+namespace {
+
+using enum ValueKind;
+
+struct Key {
+  std::string_view name;
+  ValueKind kind;
+  std::string_view values;     // If they are enumerated.
+  std::string_view available;  // Those of them that this release has.
+};
+
+constexpr std::array<Key, 14> kKeys{{
+    {"name", kText},
+    {"transport", kText, "roce|iwarp", "roce"},
+    {"netdev", kRepeatedText},
+    {"link", kText, "socket|dpdk", "socket|dpdk"},
+    {"roce", kText, "v2|v1|both", "v2"},
+    {"exclusive", kNumber, "0|1", "0"},
+    {"addr", kRepeatedText},
+    {"profile", kText, "connectx|rxe|siw"},
+    {"queues", kNumber},
+    {"mpa", kNumber, "1|2"},
+    {"crc", kNumber, "0|1"},
+    {"markers", kNumber, "0|1"},
+    {"rtr", kText, "send|write|read|none"},
+    {"devargs", kText},
+}};
+
+// Returns what comes before the next separator, and leaves in `text` what comes after it.
+std::string_view take_until(std::string_view& text, char separator) {
+  const std::string_view taken = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(taken.size() + 1, text.size()));
+  return taken;
+}
+
+bool is_among(std::string_view value, std::string_view values) {
+  while (!values.empty()) {
+    if (take_until(values, '|') == value) return true;
+  }
+  return false;
+}
+
+std::optional<unsigned> to_number(std::string_view text, int base = 10) {
+  unsigned number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+const Key& find_key(std::string_view name) {
+  const auto* key = std::ranges::find(kKeys, name, &Key::name);
+  if (key != kKeys.end()) return *key;
+  std::array<std::string_view, kKeys.size()> names;
+  std::ranges::transform(kKeys, names.begin(), &Key::name);
+  fail(EINVAL, "unknown key '{}': the keys are {}", name, fmt::join(names, ", "));
+}
+
+std::string enumerated(const Key& key, std::string_view value) {
+  std::string lower(value);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (!is_among(lower, key.values)) {
+    fail(EINVAL, "{} cannot be '{}': use {}", key.name, value, key.values);
+  }
+  if (!is_among(lower, key.available)) {
+    fail(EINVAL, "{}={} is not available in this release: leave it out", key.name, lower);
+  }
+  return lower;
+}
+
+void check_name(std::string_view name) {
+  constexpr size_t kLongest = 63;
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
+  };
+  if (name.size() > kLongest || name.front() == '.' || !std::ranges::all_of(name, is_plain)) {
+    fail(EINVAL, "'{}' cannot name a device: give name= up to {} letters, digits, '_', '-' and '.'",
+         name, kLongest);
+  }
+  if (name.starts_with("rxe")) {
+    fail(EINVAL, "rdma-core's own provider claims names that start with 'rxe': choose another");
+  }
+}
+
+std::string netdev_name(std::string_view name) {
+  if (name.size() >= IFNAMSIZ || name.find_first_of("/:,% \t\n") != std::string_view::npos) {
+    fail(EINVAL, "'{}' is not the name of a netdev: `ip link` lists them", name);
+  }
+  return std::string(name);
+}
+
+DeviceSpec::Prefix parse_prefix(std::string_view text) {
+  std::string_view rest = text;
+  const auto ip = wire::Gid::parse(std::string(take_until(rest, '/')));
+  const auto length = to_number(rest);
+  if (!ip || !length || *length > (ip->is_ipv4() ? 32 : 128) || ip->is_multicast() ||
+      ip->is_unspecified()) {
+    fail(EINVAL, "addr cannot be '{}': give an address and prefix length, such as 192.0.2.1/24",
+         text);
+  }
+  return {*ip, static_cast<uint8_t>(*length)};
+}
+
+std::string unescape(std::string_view text) {
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto code = text[i] == '%' ? to_number(text.substr(i + 1, 2), 16) : std::nullopt;
+    plain += code ? static_cast<char>(*code) : text[i];
+    if (code) i += 2;
+  }
+  return plain;
+}
+
+}  // namespace
+
+ValueKind kind_of_key(std::string_view key) { return find_key(key).kind; }
+
+DeviceSpec DeviceSpec::parse(std::string_view text) try {
+  DeviceSpec spec;
+  std::set<std::string_view> seen;
+  for (std::string_view rest = text; !rest.empty();) {
+    std::string_view value =
+        rest.starts_with("devargs=") ? std::exchange(rest, {}) : take_until(rest, ',');
+    if (value.find('=') == std::string_view::npos) {
+      fail(EINVAL, "'{}' is not key=value: for a netdev, write netdev=NAME", value);
+    }
+    const std::string_view key = take_until(value, '=');
+    if (kind_of_key(key) != kRepeatedText && !seen.insert(key).second) {
+      fail(EINVAL, "{} is given twice: only netdev and addr may repeat", key);
+    }
+    spec.set(key, value);
+  }
+  spec.finish();
+  return spec;
+} catch (const Error& error) {
+  fail(EINVAL, "device '{}': {}", text, error.what());
+}
+
+void DeviceSpec::set(std::string_view key, std::string_view value) {
+  const Key& known = find_key(key);
+  if (value.empty()) fail(EINVAL, "{} has no value: give one, or leave the key out", key);
+  if (value.find('\0') != std::string_view::npos)
+    fail(EINVAL, "{} has a NUL in it: remove it", key);
+  const std::string choice = known.values.empty() ? "" : enumerated(known, value);
+  if (key == "name") name = value;
+  if (key == "netdev") netdevs.push_back(netdev_name(value));
+  if (key == "link") link = choice == "dpdk" ? Link::kDpdk : Link::kSocket;
+  if (key == "addr") addresses.push_back(parse_prefix(value));
+  if (key == "devargs") devargs = value;
+  if (key == "queues" && to_number(value) != 1U) {
+    fail(EINVAL, "queues cannot be '{}': a port has one queue in this release", value);
+  }
+}
+
+void DeviceSpec::finish() {
+  if (netdevs.size() > kMaxPorts) fail(EINVAL, "a device has at most {} netdevs", kMaxPorts);
+  if (!devargs.empty() && link != Link::kDpdk) fail(EINVAL, "devargs needs link=dpdk before it");
+  if (!devargs.empty() && netdevs.size() != 1) {
+    fail(EINVAL, "devargs needs one netdev=NAME before it, to name the port's TAP twin");
+  }
+  if (link == Link::kDpdk && netdevs.empty()) fail(EINVAL, "link=dpdk needs netdev=NAME");
+  if (!addresses.empty() && devargs.empty()) {
+    fail(EINVAL, "addr is for the TAP twin of a devargs port: give a netdev its address with `ip`");
+  }
+  if (name.empty()) name = netdevs.empty() ? "roce0" : "roce_" + netdevs.front();
+  check_name(name);
+}
+
+std::string DeviceSpec::to_string() const {
+  std::string text = "name=" + name;
+  for (const std::string& netdev : netdevs) text += ",netdev=" + netdev;
+  if (link == Link::kDpdk) text += ",link=dpdk";
+  for (const Prefix& prefix : addresses)
+    text += fmt::format(",addr={}/{}", prefix.ip, prefix.length);
+  if (!devargs.empty()) text += ",devargs=" + devargs;
+  return text;
+}
+
+std::string encode_specs(const std::vector<DeviceSpec>& specs) {
+  std::string text;
+  for (const DeviceSpec& spec : specs) {
+    if (!text.empty()) text += '+';
+    for (const char c : spec.to_string()) {
+      const bool is_plain =
+          std::isalnum(static_cast<uint8_t>(c)) != 0 || std::strchr("=,./:_-", c) != nullptr;
+      text += is_plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<uint8_t>(c));
+    }
+  }
+  return text;
+}
+
+std::vector<DeviceSpec> decode_specs(std::string_view text) {
+  std::vector<DeviceSpec> specs;
+  std::set<std::string> netdevs;
+  while (!text.empty()) {
+    const std::string_view word = take_until(text, '+');
+    if (word.empty()) continue;
+    const DeviceSpec spec = DeviceSpec::parse(unescape(word));
+    if (std::ranges::count(specs, spec) > 0) continue;
+    if (std::ranges::count(specs, spec.name, &DeviceSpec::name) > 0) {
+      fail(EINVAL, "two devices are named {}: give one of them another name=", spec.name);
+    }
+    for (const std::string& netdev : spec.netdevs) {
+      if (!netdevs.insert(netdev).second)
+        fail(EINVAL, "netdev {} is named twice: name it once", netdev);
+    }
+    specs.push_back(spec);
+  }
+  if (specs.empty()) specs.push_back(DeviceSpec::parse(""));
+  return specs;
+}
+
+}  // namespace softrnic::control

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dataplane/wire/gid.h"
+
+namespace softrnic::control {
+
+inline constexpr size_t kMaxPorts = 8;
+
+// A device as a user asks for it. What is wrong with one throws EINVAL, with the remedy.
+struct DeviceSpec {
+  enum class Link : uint8_t { kSocket, kDpdk };
+  struct Prefix {
+    wire::Gid ip;
+    uint8_t length = 0;
+
+    bool operator==(const Prefix&) const = default;
+  };
+
+  std::string name;
+  std::vector<std::string> netdevs;  // None: the device is host-only.
+  Link link = Link::kSocket;
+  std::vector<Prefix> addresses;
+  std::string devargs;
+
+  // From comma-separated key=value. The empty string is the host-only device.
+  static DeviceSpec parse(std::string_view text);
+
+  // To build one key by key: set() for each, then finish(), which checks the whole and names it.
+  void set(std::string_view key, std::string_view value);
+  void finish();
+
+  // The same text for equal specs.
+  std::string to_string() const;
+  bool operator==(const DeviceSpec&) const = default;
+};
+
+enum class ValueKind : uint8_t { kText, kRepeatedText, kNumber };
+// Throws if there is no such key.
+ValueKind kind_of_key(std::string_view key);
+
+// The value of SOFTRNIC_DEVICES: specs joined by +, with %XX for all that a shell would want
+// quoted.
+std::string encode_specs(const std::vector<DeviceSpec>& specs);
+// With no specs in it, the host-only device. No two may have one name or one netdev.
+std::vector<DeviceSpec> decode_specs(std::string_view text);
+
+}  // namespace softrnic::control

@@ -1,0 +1,76 @@
+#include "control/message.h"
+
+namespace softrnic::control {
+namespace {
+
+constexpr size_t kMaxFds = 16;
+
+struct Rights {  // A cmsghdr and its data.
+  size_t size;
+  int level = SOL_SOCKET;
+  int type = SCM_RIGHTS;
+  std::array<int, kMaxFds> fds;
+};
+
+}  // namespace
+
+Message Message::make(uint32_t type, ConstBytes fixed, ConstBytes tail) {
+  Message message{type, {fixed.begin(), fixed.end()}};
+  message.body.insert(message.body.end(), tail.begin(), tail.end());
+  return message;
+}
+
+void Message::throw_if_failure() const {
+  if (type == kFailure) throw Error(fixed<int>(), std::string(text<int>()));
+}
+
+bool send(const Fd& socket, const Message& message) noexcept {
+  uint32_t type = message.type;
+  std::array<iovec, 2> parts{
+      {{&type, sizeof type}, {const_cast<std::byte*>(message.body.data()), message.body.size()}}};
+  msghdr header{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  const size_t count = std::min(message.fds.size(), kMaxFds);
+  Rights rights{CMSG_LEN(count * sizeof(int))};
+  for (size_t i = 0; i < count; ++i) rights.fds[i] = message.fds[i].get();
+  if (count > 0) {
+    header.msg_control = &rights;
+    header.msg_controllen = CMSG_SPACE(count * sizeof(int));
+  }
+  return sys::sendmsg(socket.get(), header, MSG_DONTWAIT) >= 0;
+}
+
+std::optional<Message> receive(const Fd& socket) {
+  ssize_t size = 0;
+  do {
+    size = sys::recv(socket.get(), nullptr, 0, MSG_PEEK | MSG_TRUNC);
+  } while (size < 0 && errno == EINTR);
+  Message message;
+  if (size < static_cast<ssize_t>(sizeof message.type)) return std::nullopt;
+
+  message.body.resize(size - sizeof message.type);
+  std::array<iovec, 2> parts{
+      {{&message.type, sizeof message.type}, {message.body.data(), message.body.size()}}};
+  Rights rights{};
+  msghdr header{.msg_iov = parts.data(),
+                .msg_iovlen = parts.size(),
+                .msg_control = &rights,
+                .msg_controllen = sizeof rights};
+  if (sys::recvmsg(socket.get(), header, MSG_CMSG_CLOEXEC) != size) return std::nullopt;
+  for (size_t i = 0; CMSG_LEN((i + 1) * sizeof(int)) <= rights.size; ++i) {
+    message.fds.emplace_back(rights.fds[i]);
+  }
+  if ((header.msg_flags & MSG_CTRUNC) != 0) {
+    return Message::failure(EMFILE, "this process has no file descriptors left: raise `ulimit -n`");
+  }
+  return message;
+}
+
+bool is_readable(const Fd& fd, Duration patience) noexcept {
+  const Instant deadline = Clock::now() + patience;
+  std::array<pollfd, 1> wait{{{fd.get(), POLLIN}}};
+  while (sys::poll_until(wait, deadline) < 0 && errno == EINTR) {
+  }
+  return wait[0].revents != 0;
+}
+
+}  // namespace softrnic::control

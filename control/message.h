@@ -1,0 +1,60 @@
+#pragma once
+
+// Messages on a SOCK_SEQPACKET socket: a type, a fixed part, bytes after it, and descriptors.
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/fd.h"
+
+namespace softrnic::control {
+
+inline ConstBytes bytes_of_text(std::string_view text) { return std::as_bytes(std::span(text)); }
+
+struct Message {
+  // The answer to a request that failed: an errno value, and a line that says why.
+  static constexpr uint32_t kFailure = 0;
+
+  template <Plain Fixed>
+  static Message of(const Fixed& fixed, ConstBytes tail = {}) {
+    return make(static_cast<uint32_t>(Fixed::kType), bytes_of(fixed), tail);
+  }
+  static Message failure(int code, std::string_view line) {
+    return make(kFailure, bytes_of(code), bytes_of_text(line));
+  }
+  static Message make(uint32_t type, ConstBytes fixed, ConstBytes tail);
+
+  template <Plain Fixed>
+  bool is() const {
+    return type == static_cast<uint32_t>(Fixed::kType);
+  }
+  template <Plain Fixed>
+  Fixed fixed() const {
+    return load_prefix<Fixed>(body);
+  }
+  template <Plain Fixed>
+  ConstBytes tail() const {
+    return ConstBytes(body).subspan(std::min(sizeof(Fixed), body.size()));
+  }
+  template <Plain Fixed>
+  std::string_view text() const {
+    return {reinterpret_cast<const char*>(tail<Fixed>().data()), tail<Fixed>().size()};
+  }
+  void throw_if_failure() const;
+
+  uint32_t type = kFailure;
+  std::vector<std::byte> body;
+  std::vector<Fd> fds;
+};
+
+// Never waits. False if the peer is gone or does not read.
+bool send(const Fd& socket, const Message& message) noexcept;
+
+// Waits for a message. Null at the end of the stream.
+std::optional<Message> receive(const Fd& socket);
+
+bool is_readable(const Fd& fd, Duration patience = 0s) noexcept;
+
+}  // namespace softrnic::control

@@ -1,0 +1,146 @@
+#pragma once
+
+// What a process asks of its fabric's daemon. Each request gets one answer: its Reply, or a
+// failure.
+
+#include <infiniband/verbs.h>
+
+#include "control/device_spec.h"
+#include "dataplane/wire/numbers.h"
+#include "dataplane/wire/path.h"
+
+namespace softrnic::control {
+
+// Covers these messages and the layout of the shared memory.
+inline constexpr uint32_t kProtocolVersion = 1;
+
+enum class Type : uint32_t {
+  kJoin = 1,
+  kReply,
+  kLeave,
+  kDescribe,
+  kAttachEngine,
+  kQueryPort,
+  kResolvePath,
+  kSetMembership,
+  kOpenChannel,
+  kCloseChannel,
+  kCmCommand,
+  kDeviceEvent,
+  kFirstPacket,
+};
+
+struct ReplyBase {
+  static constexpr Type kType = Type::kReply;
+};
+
+// The first request. After it come the run's device specs, which live as long as the process.
+struct Join {
+  static constexpr Type kType = Type::kJoin;
+  uint32_t version = kProtocolVersion;
+  bool wants_devices = true;
+
+  struct Reply : ReplyBase {};  // After it comes the folder that stands in for / in RDMA paths.
+};
+
+// Lets go of the devices now. The answer is that the daemon hangs up, once it has cleaned up.
+struct Leave {
+  static constexpr Type kType = Type::kLeave;
+};
+
+struct Describe {
+  static constexpr Type kType = Type::kDescribe;
+
+  struct Reply : ReplyBase {};  // With a file of JSON.
+};
+
+// Takes a slot on the device whose name follows, for as long as the notice socket is open.
+struct AttachEngine {
+  static constexpr Type kType = Type::kAttachEngine;
+
+  // With these descriptors, and then a socket for each UDP port.
+  enum Descriptor : uint8_t { kMemory, kDoorbell, kNotices, kFirstUdpSocket };
+  struct Reply : ReplyBase {
+    wire::Slot slot = 0;
+    wire::DeviceId device = 0;
+    uint8_t port_count = 0;
+    uint64_t guid = 0;
+    std::array<wire::Slot, kMaxPorts> pumps{};  // 0 on a UDP port, and on a host-only device.
+  };
+};
+
+struct QueryPort {
+  static constexpr Type kType = Type::kQueryPort;
+  wire::DeviceId device = 0;
+  uint8_t port = 0;
+
+  struct Reply : ReplyBase {
+    bool is_active = false;
+    uint8_t mtu = 0;
+    uint16_t gid_table_size = 0;
+  };
+};
+
+struct ResolvePath {
+  static constexpr Type kType = Type::kResolvePath;
+  wire::DeviceId device = 0;
+  uint8_t port = 0;
+  uint8_t gid_index = 0;
+  wire::Gid destination;
+
+  struct Reply : ReplyBase {
+    wire::Path path;
+    uint8_t mtu = 0;
+  };
+};
+
+// Whether a slot has a QP in a multicast group.
+struct SetMembership {
+  static constexpr Type kType = Type::kSetMembership;
+  wire::Slot slot = 0;
+  wire::Gid group;
+  bool is_member = false;
+
+  struct Reply : ReplyBase {};
+};
+
+struct OpenChannel {
+  static constexpr Type kType = Type::kOpenChannel;
+
+  struct Reply : ReplyBase {  // With the program's descriptor.
+    uint32_t channel = 0;
+  };
+};
+
+struct CloseChannel {
+  static constexpr Type kType = Type::kCloseChannel;
+  uint32_t channel = 0;
+
+  struct Reply : ReplyBase {};
+};
+
+// After it comes a command of librdmacm's.
+struct CmCommand {
+  static constexpr Type kType = Type::kCmCommand;
+  uint32_t channel = 0;
+  uint32_t code = 0;
+
+  struct Reply : ReplyBase {  // After it come the response, and perhaps a line for the log.
+    uint32_t response_size = 0;
+  };
+};
+
+// These two go unanswered on an engine's notice socket: one to the engine, one from it.
+
+struct DeviceEvent {
+  static constexpr Type kType = Type::kDeviceEvent;
+  ibv_event_type event = IBV_EVENT_DEVICE_FATAL;
+  uint8_t port = 0;
+};
+
+struct FirstPacket {
+  static constexpr Type kType = Type::kFirstPacket;
+  uint32_t qp_number = 0;
+};
+
+}  // namespace softrnic::control

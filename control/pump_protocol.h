@@ -1,0 +1,46 @@
+#pragma once
+
+// Between the daemon and the pump of a DPDK port. The pump ends when the daemon closes the socket.
+
+#include "dataplane/link/next_hop.h"
+#include "dataplane/wire/numbers.h"
+
+namespace softrnic::control {
+
+inline constexpr int kPumpSocketFd = 3;
+
+enum class PumpType : uint32_t { kStart = 1, kReady, kInterfaces, kNextHopQuery, kNextHopAnswer };
+
+// To the pump, with the shared memory and the doorbell. After it comes the device's spec.
+struct PumpStart {
+  static constexpr PumpType kType = PumpType::kStart;
+  wire::Slot slot = 0;
+  wire::DeviceId device = 0;
+  uint8_t port = 0;
+};
+
+// The answer, unless that is a failure. The port's netdev now exists.
+struct PumpReady {
+  static constexpr PumpType kType = PumpType::kReady;
+};
+
+// To the pump, whenever the network has changed. After it comes an array of link::Interface.
+struct PumpInterfaces {
+  static constexpr PumpType kType = PumpType::kInterfaces;
+  uint32_t mtu = 0;
+};
+
+struct NextHopQuery {
+  static constexpr PumpType kType = PumpType::kNextHopQuery;
+  link::NextHopKey key;
+};
+
+// If the next hop is not known, Linux has been asked to find it, and the pump asks again.
+struct NextHopAnswer {
+  static constexpr PumpType kType = PumpType::kNextHopAnswer;
+  link::NextHopKey key;
+  link::NextHop hop;
+  bool is_known = false;
+};
+
+}  // namespace softrnic::control

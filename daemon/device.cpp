@@ -1,0 +1,181 @@
+#include "daemon/device.h"
+
+#include <algorithm>
+
+#include "dataplane/wire/packet.h"
+
+namespace softrnic::daemon {
+
+using control::Message;
+
+Device::Device(Services& services, Listener& listener, control::DeviceSpec spec, wire::DeviceId id)
+    : services_(services),
+      listener_(listener),
+      spec_(std::move(spec)),
+      id_(id),
+      link_(services.rings, id, counters_) {
+  std::vector<uint32_t> netdevs;
+  for (size_t number = 1; number <= spec_.netdevs.size(); ++number) {
+    const WirePort& port = ports_.emplace_back(services, spec_, id, number);
+    netdevs.push_back(port.ifindex());
+    if (port.pump() != nullptr) {
+      link_.add_dpdk_port(port.pump()->slot());
+    } else {
+      link_.add_udp_port(port.udp()->daemon_socket());
+    }
+  }
+  std::vector<pollfd> sockets;
+  link_.add_waits(sockets);
+  for (const pollfd& socket : sockets) {
+    socket_watches_.emplace_back(services.loop, socket.fd,
+                                 [this] { link_.receive_from_sockets(listener_); });
+  }
+  try {
+    const netdev::Device& mapped = services.netdevs.add(id, spec_.name, netdevs);
+    sysfs_ = std::make_unique<SysfsDevice>(services.directory.path(), mapped, services.host);
+  } catch (...) {
+    services.netdevs.remove(id);
+    throw;
+  }
+  on_network_changed();
+}
+
+void Device::add_counters_to(link::Counters& total) const {
+  total.accumulate(counters_);
+  for (const Engine& engine : engines_) total.accumulate(engine.lease.counters());
+  for (const WirePort& port : ports_) {
+    if (port.pump() != nullptr) total.accumulate(port.pump()->counters());
+  }
+}
+
+Message Device::attach(Owner owner) {
+  const auto engine = engines_.emplace(engines_.end(), services_.slots, owner);
+  try {
+    control::AttachEngine::Reply reply{.slot = engine->lease.slot(),
+                                       .device = id_,
+                                       .port_count = static_cast<uint8_t>(mapping().ports.size()),
+                                       .guid = mapping().guid};
+    std::vector<Fd> fds(control::AttachEngine::kFirstUdpSocket);
+    fds[control::AttachEngine::kMemory] = duplicate(services_.memory.file().get());
+    fds[control::AttachEngine::kDoorbell] = engine->lease.take_doorbell();
+    std::tie(engine->notices, fds[control::AttachEngine::kNotices]) = socket_pair(SOCK_SEQPACKET);
+    for (size_t i = 0; i < ports_.size(); ++i) {
+      if (ports_[i].pump() != nullptr) reply.pumps[i] = ports_[i].pump()->slot();
+      if (ports_[i].udp() != nullptr) fds.push_back(ports_[i].udp()->add(reply.slot));
+    }
+    engine->watch.emplace(services_.loop, engine->notices.get(),
+                          [this, engine] { on_notice(engine); });
+    Message message = Message::of(reply);
+    message.fds = std::move(fds);
+    return message;
+  } catch (...) {
+    detach(engine);
+    throw;
+  }
+}
+
+void Device::on_notice(std::list<Engine>::iterator engine) {
+  const auto notice = control::receive(engine->notices);
+  if (!notice) {
+    detach(engine);
+  } else if (notice->is<control::FirstPacket>()) {
+    listener_.on_first_packet(wire::Qpn(notice->fixed<control::FirstPacket>().qp_number));
+  }
+}
+
+void Device::detach_all(Owner owner) {
+  for (auto next = engines_.begin(); next != engines_.end();) {
+    const auto engine = next++;
+    if (engine->owner == owner) detach(engine);
+  }
+}
+
+void Device::detach(std::list<Engine>::iterator engine) {
+  const wire::Slot slot = engine->lease.slot();
+  counters_.accumulate(engine->lease.counters());
+  groups_.leave_all(slot);
+  for (const WirePort& port : ports_) {
+    if (port.udp() != nullptr) port.udp()->remove(slot);
+  }
+  engines_.erase(engine);
+}
+
+bool Device::set_membership(const control::SetMembership& request) {
+  const auto has_slot = [&](const Engine& engine) { return engine.lease.slot() == request.slot; };
+  if (std::ranges::none_of(engines_, has_slot)) return false;
+  if (request.is_member) {
+    std::vector<uint32_t> netdevs(ports_.size());
+    std::ranges::transform(ports_, netdevs.begin(), &WirePort::ifindex);
+    groups_.join(request.group, request.slot, netdevs);
+  } else {
+    groups_.leave(request.group, request.slot);
+  }
+  return true;
+}
+
+void Device::send(const wire::Path& path, ConstBytes packet) {
+  if (path.port < 1 || path.port > ports_.size()) return;
+  std::byte* buffer = link_.reserve(path, wire::peek_destination(packet), packet.size());
+  if (buffer == nullptr) {
+    const bool uses_udp = ports_[path.port - 1].udp() != nullptr;
+    return counters_.count(uses_udp ? link::LinkKind::kUdp : link::LinkKind::kDpdk,
+                           link::Traffic::kTxDropped);
+  }
+  std::ranges::copy(packet, buffer);
+  link_.commit();
+}
+
+// A packet that came by the loopback is from one of our engines, and is for the wire as well.
+void Device::fan_out(const wire::Path& arrival, ConstBytes packet) {
+  for (const wire::Slot member : groups_.members(arrival.destination)) {
+    if (!services_.rings.forward(member, arrival, packet)) {
+      counters_.count(link::LinkKind::kRing, link::Traffic::kRxDropped);
+    }
+  }
+  if (arrival.loopback && arrival.source.is_ipv4() == arrival.destination.is_ipv4()) {
+    wire::Path outward = arrival;
+    outward.loopback = false;
+    send(outward, packet);
+  }
+}
+
+void Device::on_network_changed() {
+  for (size_t i = 0; i < ports_.size(); ++i) {
+    if (PumpProcess* pump = ports_[i].pump()) {
+      pump->tell_interfaces(services_.netdevs.netdevs_of(mapping().ports[i]));
+    }
+  }
+}
+
+void Device::on_port_changed(const netdev::PortChange& change) {
+  using enum netdev::PortChange::Kind;
+  if (!sysfs_) return;
+  sysfs_->update_port(change.port);
+  if (change.kind == kGids) notify_engines({IBV_EVENT_GID_CHANGE, change.port});
+  if (change.kind == kUp) notify_engines({IBV_EVENT_PORT_ACTIVE, change.port});
+  if (change.kind == kDown) notify_engines({IBV_EVENT_PORT_ERR, change.port});
+}
+
+bool Device::is_broken() const {
+  return sysfs_ && std::ranges::any_of(ports_, [this](const WirePort& port) {
+           return services_.host.find(port.ifindex()) == nullptr ||
+                  (port.pump() != nullptr && port.pump()->has_died());
+         });
+}
+
+// The object stays, as a name in its users' views, but lets go of all that a successor would need.
+void Device::remove() {
+  notify_engines({IBV_EVENT_DEVICE_FATAL});
+  while (!engines_.empty()) detach(engines_.begin());
+  sysfs_.reset();
+  socket_watches_.clear();
+  link_.cut_off();
+  ports_.clear();
+  services_.netdevs.retire(id_);
+}
+
+void Device::notify_engines(const control::DeviceEvent& event) {
+  for (const Engine& engine : engines_) control::send(engine.notices, Message::of(event));
+}
+
+}  // namespace softrnic::daemon

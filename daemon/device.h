@@ -1,0 +1,83 @@
+#pragma once
+
+#include <list>
+
+#include "control/message.h"
+#include "control/protocol.h"
+#include "daemon/multicast_groups.h"
+#include "daemon/sysfs.h"
+#include "daemon/wire_port.h"
+#include "dataplane/link/device_link.h"
+
+namespace softrnic::daemon {
+
+// A device of the fabric: its ports, its files, and the engines that are attached to it.
+class Device {
+ public:
+  using Owner = const void*;  // Tells the sessions apart.
+
+  // Hears what arrives for the daemon.
+  class Listener : public link::PacketSink {
+   public:
+    virtual void on_first_packet(wire::Qpn qp) = 0;
+  };
+
+  Device(Services& services, Listener& listener, control::DeviceSpec spec, wire::DeviceId id);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device() { services_.netdevs.remove(id_); }
+
+  wire::DeviceId id() const { return id_; }
+  const control::DeviceSpec& spec() const { return spec_; }
+  const netdev::Device& mapping() const { return services_.netdevs.device(id_); }
+  // Null once the device has been removed.
+  const SysfsDevice* sysfs() const { return sysfs_.get(); }
+  void add_counters_to(link::Counters& total) const;
+
+  // Gives a process a slot. Returns the answer to its AttachEngine.
+  control::Message attach(Owner owner);
+  void detach_all(Owner owner);
+  // False if the slot is not on this device.
+  bool set_membership(const control::SetMembership& request);
+
+  // The daemon never waits: what finds no room is dropped.
+  void send(const wire::Path& path, ConstBytes packet);
+  void fan_out(const wire::Path& arrival, ConstBytes packet);
+  void flush() { link_.flush(); }
+  bool has_backlog() const { return link_.has_backlog(); }
+  void count(link::Counter counter) { counters_.count(counter); }
+
+  void on_network_changed();
+  void on_port_changed(const netdev::PortChange& change);
+  // Whether a pump has died or a netdev is gone, after which the device must be removed.
+  bool is_broken() const;
+  void remove();
+
+ private:
+  struct Engine {
+    Engine(SlotPool& slots, Owner session) : lease(slots), owner(session) {}
+
+    SlotPool::Lease lease;
+    Owner owner;
+    Fd notices;
+    std::optional<EventLoop::Watch> watch;
+  };
+
+  void on_notice(std::list<Engine>::iterator engine);
+  void detach(std::list<Engine>::iterator engine);
+  void notify_engines(const control::DeviceEvent& event);
+
+  Services& services_;
+  Listener& listener_;
+  control::DeviceSpec spec_;
+  wire::DeviceId id_;
+  link::Counters counters_;  // The daemon's own, and those of engines that are gone.
+  std::vector<WirePort> ports_;
+  link::DeviceLink link_;
+  std::list<EventLoop::Watch> socket_watches_;
+  std::unique_ptr<SysfsDevice> sysfs_;
+  std::list<Engine> engines_;
+  MulticastGroups groups_;
+};
+
+}  // namespace softrnic::daemon

@@ -1,0 +1,166 @@
+#include "daemon/fabric.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+
+namespace softrnic::daemon {
+namespace {
+
+// An unused device stays this long at most, to repeat a DREQ that was lost.
+constexpr Duration kLinger = 2s;
+
+}  // namespace
+
+netdev::View Fabric::View::ids() const {
+  netdev::View ids;
+  for (const auto& device : devices) ids.push_back(device->id());
+  return ids;
+}
+
+Fabric::Fabric(Services& services)
+    : services_(services),
+      transport_(services.netdevs, *this, unpredictable_seed()),
+      manager_(services.netdevs, transport_, unpredictable_seed()),
+      host_watch_(services.loop, services.host.change_fd(), [this] { follow_host(); }),
+      doorbell_watch_(services.loop, services.rings.doorbell(),
+                      [this] { services_.rings.silence_doorbell(); }) {}
+
+std::vector<Device*> Fabric::devices() const {
+  std::vector<Device*> present;
+  for (const auto& [id, entry] : devices_) {
+    if (entry.device->sysfs() != nullptr) present.push_back(entry.device.get());
+  }
+  return present;
+}
+
+std::shared_ptr<const Fabric::View> Fabric::open_view(
+    const std::vector<control::DeviceSpec>& specs) {
+  follow_host();
+  auto view = std::make_shared<View>();
+  std::vector<const SysfsDevice*> files;
+  for (const control::DeviceSpec& spec : specs) {
+    files.push_back(view->devices.emplace_back(open_device(spec))->sysfs());
+  }
+  std::erase_if(views_, [](const auto& entry) { return entry.second.expired(); });
+  if (auto known = views_[view->ids()].lock()) return known;
+  view->sysfs.emplace(
+      fmt::format("{}/views/{}", services_.directory.path(), fmt::join(view->ids(), "-")), files);
+  views_[view->ids()] = view;
+  return view;
+}
+
+std::shared_ptr<Device> Fabric::open_device(const control::DeviceSpec& spec) {
+  for (const Device* device : devices()) {
+    if (device->spec() == spec) return devices_.at(device->id()).device;
+  }
+  make_way_for(spec);
+  const wire::DeviceId id = new_device_id();
+  Device::Listener& listener = *this;
+  return (devices_[id] = {std::make_shared<Device>(services_, listener, spec, id)}).device;
+}
+
+void Fabric::make_way_for(const control::DeviceSpec& spec) {
+  for (const Device* device : devices()) {
+    const control::DeviceSpec& other = device->spec();
+    const auto shared = std::ranges::find_first_of(spec.netdevs, other.netdevs);
+    if (other.name != spec.name && shared == spec.netdevs.end()) continue;
+    if (devices_.at(device->id()).is_used()) {
+      fail(EBUSY, "{} is in use as '{}': give that same SPEC to join it, or end its programs",
+           other.name == spec.name ? "device " + spec.name : "netdev " + *shared,
+           other.to_string());
+    }
+    devices_.erase(device->id());
+  }
+}
+
+wire::DeviceId Fabric::new_device_id() {
+  if (devices_.size() > UINT8_MAX)
+    fail(ENOSPC, "a fabric has at most 256 devices: use another --fabric");
+  while (devices_.contains(++last_device_id_)) {
+  }
+  return last_device_id_;
+}
+
+void Fabric::follow_host() {
+  services_.host.refresh();
+  if (!services_.host.take_news()) return;
+  const auto changes = services_.netdevs.update();
+  for (const netdev::PortChange& change : changes)
+    devices_.at(change.device).device->on_port_changed(change);
+  for (Device* device : devices()) device->on_network_changed();
+  collect_devices(Clock::now());
+  if (!changes.empty()) manager_.on_addresses_changed();
+}
+
+void Fabric::send(const wire::Path& path, ConstBytes packet) {
+  if (path.loopback) {
+    loopback_.emplace_back(path, std::vector(packet.begin(), packet.end()));
+  } else if (const auto found = devices_.find(path.device); found != devices_.end()) {
+    found->second.device->send(path, packet);
+  }
+}
+
+void Fabric::deliver_loopback() {
+  for (; !loopback_.empty(); loopback_.pop_front())
+    deliver(loopback_.front().first, loopback_.front().second);
+}
+
+void Fabric::deliver(const wire::Path& arrival, ConstBytes packet) noexcept try {
+  const auto found = devices_.find(arrival.device);
+  if (found == devices_.end()) return;
+  Device& device = *found->second.device;
+  const wire::Qpn destination = wire::peek_destination(packet);
+  if (destination == wire::kMulticastQp) {
+    device.fan_out(arrival, packet);
+  } else if (destination != wire::kManagementQp) {
+    device.count(link::Counter::kDroppedNoQp);
+  } else if (!transport_.receive(arrival, packet, Clock::now())) {
+    device.count(link::Counter::kDroppedMalformed);
+  }
+} catch (const std::exception& error) {
+  log::error("a packet from {} was lost: {}", arrival.source, error.what());
+}
+
+Instant Fabric::poll() {
+  const Instant now = Clock::now();
+  follow_host();
+  services_.rings.want_doorbell(true);
+  Instant next = services_.rings.receive(*this) > 0 ? now : kNever;
+  manager_.run_timers(now);
+  transport_.run_timers(now);
+  services_.slots.run_timers(now);
+  deliver_loopback();
+  services_.rings.flush();
+  for (Device* device : devices()) {
+    device->flush();
+    if (device->has_backlog()) next = std::min(next, now + 1ms);
+  }
+  next = std::min(next, collect_devices(now));
+  return std::min({next, manager_.next_deadline(), transport_.next_deadline(),
+                   services_.slots.next_deadline()});
+}
+
+Instant Fabric::collect_devices(Instant now) {
+  Instant next = kNever;
+  for (auto it = devices_.begin(); it != devices_.end();) {
+    auto& [id, entry] = *it;
+    if (entry.device->is_broken()) {
+      log::error("{} has lost its netdev or its DPDK pump", entry.device->spec().name);
+      manager_.on_device_removed(id, now);
+      entry.device->remove();
+    }
+    entry.linger_until = entry.is_used() ? kNever : std::min(entry.linger_until, now + kLinger);
+    if (!entry.is_used() && (now >= entry.linger_until || !transport_.is_disconnecting())) {
+      it = devices_.erase(it);
+    } else {
+      next = std::min(next, entry.linger_until);
+      ++it;
+    }
+  }
+  return next;
+}
+
+}  // namespace softrnic::daemon

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <deque>
+
+#include "cm/ib_transport.h"
+#include "cm/manager.h"
+#include "daemon/device.h"
+
+namespace softrnic::daemon {
+
+// The devices of a fabric and its connection manager, and the packets between them.
+class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
+ public:
+  // The devices of a run, and their files. They live while anyone holds this.
+  struct View {
+    std::vector<std::shared_ptr<Device>> devices;
+    std::optional<SysfsView> sysfs;
+
+    netdev::View ids() const;
+  };
+
+  explicit Fabric(Services& services);
+
+  Services& services() { return services_; }
+  cm::Manager& manager() { return manager_; }
+  const cm::IbTransport& transport() const { return transport_; }
+  std::vector<Device*> devices() const;
+
+  // Joins the devices that exist, and makes the others.
+  std::shared_ptr<const View> open_view(const std::vector<control::DeviceSpec>& specs);
+  // A program that has just changed the network must not be answered from before the change.
+  void follow_host();
+
+  // Does all that is due, and returns when to call again.
+  Instant poll();
+  // Completes the exchanges between two local ids, so that no program sees one half done.
+  void deliver_loopback();
+  bool is_empty() const { return devices_.empty(); }
+
+ private:
+  struct Entry {
+    std::shared_ptr<Device> device;
+    Instant linger_until = kNever;  // Set once it has no users.
+
+    bool is_used() const { return device.use_count() > 1; }
+  };
+
+  void deliver(const wire::Path& arrival, ConstBytes packet) noexcept override;
+  void on_first_packet(wire::Qpn qp) override { transport_.on_first_packet(qp, Clock::now()); }
+  void send(const wire::Path& path, ConstBytes packet) override;
+
+  std::shared_ptr<Device> open_device(const control::DeviceSpec& spec);
+  void make_way_for(const control::DeviceSpec& spec);
+  wire::DeviceId new_device_id();
+  Instant collect_devices(Instant now);
+
+  Services& services_;
+  cm::IbTransport transport_;
+  cm::Manager manager_;
+  std::map<wire::DeviceId, Entry> devices_;
+  wire::DeviceId last_device_id_ = UINT8_MAX;
+  std::map<netdev::View, std::weak_ptr<const View>> views_;
+  std::deque<std::pair<wire::Path, std::vector<std::byte>>> loopback_;
+  EventLoop::Watch host_watch_;
+  EventLoop::Watch doorbell_watch_;
+};
+
+}  // namespace softrnic::daemon

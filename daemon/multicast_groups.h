@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "base/fd.h"
+#include "dataplane/wire/gid.h"
+#include "dataplane/wire/numbers.h"
+
+namespace softrnic::daemon {
+
+// Which slots of a device are in which multicast group.
+class MulticastGroups {
+ public:
+  // For a group's first member, Linux joins it on these netdevs, and so speaks IGMP or MLD for us.
+  void join(const wire::Gid& group, wire::Slot slot, const std::vector<uint32_t>& netdevs);
+  void leave(const wire::Gid& group, wire::Slot slot);
+  void leave_all(wire::Slot slot);
+
+  const std::set<wire::Slot>& members(const wire::Gid& group) const;
+
+ private:
+  struct Group {
+    std::set<wire::Slot> members;
+    std::vector<Fd> memberships;
+  };
+
+  std::map<wire::Gid, Group> groups_;
+};
+
+}  // namespace softrnic::daemon

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "control/device_spec.h"
+#include "control/pump_protocol.h"
+#include "daemon/services.h"
+
+namespace softrnic::daemon {
+
+// The child that drives one DPDK port, and the daemon's half of the talk with it.
+class PumpProcess {
+ public:
+  // Returns when the port is running, or throws the pump's error.
+  PumpProcess(Services& services, const control::DeviceSpec& spec, wire::DeviceId device,
+              uint8_t port);
+
+  wire::Slot slot() const { return lease_.slot(); }
+  const link::Counters& counters() const { return lease_.counters(); }
+  bool has_died() const { return !watch_; }
+
+  // The port's own netdev comes first.
+  void tell_interfaces(const std::vector<uint32_t>& netdevs);
+
+ private:
+  // Ends the pump, which first sends what it holds.
+  struct Child {
+    Child() = default;
+    Child(const Child&) = delete;
+    Child& operator=(const Child&) = delete;
+    ~Child();
+
+    pid_t pid = 0;
+    Fd socket;
+  };
+
+  void on_readable();
+  control::NextHopAnswer find_next_hop(const link::NextHopKey& key);
+
+  Services& services_;
+  SlotPool::Lease lease_;
+  Child child_;
+  std::optional<EventLoop::Watch> watch_;
+};
+
+}  // namespace softrnic::daemon

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "daemon/fabric.h"
+
+namespace softrnic::daemon {
+
+// The devices of a view, or without one all of the fabric's, with their ports and counters, as
+// JSON.
+std::string describe(Fabric& fabric, const Fabric::View* view);
+
+}  // namespace softrnic::daemon

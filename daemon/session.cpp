@@ -1,0 +1,167 @@
+#include "daemon/session.h"
+
+#include <sys/mman.h>
+
+#include "cm/ucma_commands.h"
+#include "daemon/report.h"
+
+namespace softrnic::daemon {
+namespace {
+
+using namespace control;
+
+Fd open_peer_process(const Fd& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return Fd(peer.pid > 0 ? sys::pidfd_open(peer.pid) : -1);
+}
+
+// A report can be longer than a message may be.
+Message as_file(const std::string& text) {
+  Message message = Message::of(Describe::Reply{});
+  const Fd& file =
+      message.fds.emplace_back(check(::memfd_create("report", MFD_CLOEXEC), "make a report"));
+  check(::pwrite(file.get(), text.data(), text.size(), 0), "make a report");
+  return message;
+}
+
+}  // namespace
+
+Session::Session(Fabric& fabric, Fd socket, std::function<void()> before_join)
+    : fabric_(fabric),
+      socket_(std::move(socket)),
+      before_join_(std::move(before_join)),
+      process_(open_peer_process(socket_)) {
+  EventLoop& loop = fabric.services().loop;
+  socket_watch_.emplace(loop, socket_.get(), [this] { on_readable(); });
+  if (process_) process_watch_.emplace(loop, process_.get(), [this] { end(); });
+}
+
+void Session::check_process() {
+  if (process_ && is_readable(process_)) end();
+}
+
+Fd Session::take_socket() { return std::move(socket_); }
+
+void Session::on_readable() {
+  const auto request = receive(socket_);
+  if (!request) return process_ && view_ ? hang_up() : end();
+  if (request->is<Leave>()) return end();
+  Message reply;
+  try {
+    reply = answer(*request);
+  } catch (const std::exception& error) {
+    reply = Message::failure(errno_from_current_exception(), error.what());
+  }
+  fabric_.deliver_loopback();
+  if (!send(socket_, reply) || !has_joined_) end();
+}
+
+Message Session::answer(const Message& request) {
+  if (!has_joined_) return join(request);
+  if (request.is<Describe>()) return as_file(describe(fabric_, view_.get()));
+  if (!view_) fail(EPROTO, "that request needs devices");
+  switch (static_cast<Type>(request.type)) {
+    case Type::kAttachEngine: return attach(request.text<AttachEngine>());
+    case Type::kQueryPort: return query_port(request.fixed<QueryPort>());
+    case Type::kResolvePath: return resolve_path(request.fixed<ResolvePath>());
+    case Type::kSetMembership: return set_membership(request.fixed<SetMembership>());
+    case Type::kOpenChannel: return open_channel();
+    case Type::kCloseChannel:
+      close_channel(request.fixed<CloseChannel>().channel);
+      return Message::of(CloseChannel::Reply{});
+    case Type::kCmCommand: return run_cm_command(request);
+    default: fail(EPROTO, "the daemon knows no request {}", request.type);
+  }
+}
+
+Message Session::join(const Message& request) {
+  const auto join = request.fixed<Join>();
+  if (!request.is<Join>() || join.version != kProtocolVersion) {
+    fail(EPROTO,
+         "this fabric runs another release of softrnic: end its programs, or use another --fabric");
+  }
+  before_join_();
+  if (join.wants_devices && !is_over_)
+    view_ = fabric_.open_view(decode_specs(request.text<Join>()));
+  has_joined_ = true;
+  return Message::of(Join::Reply{},
+                     bytes_of_text(view_ && view_->sysfs ? view_->sysfs->root().native() : ""));
+}
+
+Message Session::attach(std::string_view name) {
+  for (const auto& device : view_->devices) {
+    if (device->spec().name == name && device->sysfs() != nullptr) return device->attach(this);
+  }
+  fail(ENODEV, "this run has no device {}", name);
+}
+
+Message Session::query_port(const QueryPort& request) {
+  fabric_.follow_host();
+  const netdev::Port& port = fabric_.services().netdevs.device(request.device).port(request.port);
+  return Message::of(
+      QueryPort::Reply{.is_active = port.is_active,
+                       .mtu = port.mtu,
+                       .gid_table_size = static_cast<uint16_t>(port.gids.entries().size())});
+}
+
+Message Session::resolve_path(const ResolvePath& request) {
+  fabric_.follow_host();
+  const netdev::Resolution route = fabric_.services().netdevs.resolve_gids(
+      request.device, request.port, request.gid_index, request.destination);
+  return Message::of(ResolvePath::Reply{.path = route.path, .mtu = route.mtu});
+}
+
+Message Session::set_membership(const SetMembership& request) {
+  for (const auto& device : view_->devices) {
+    if (device->set_membership(request)) return Message::of(SetMembership::Reply{});
+  }
+  fail(ENODEV, "the device is gone");
+}
+
+Message Session::open_channel() {
+  auto token = std::make_unique<EventToken>();
+  Fd reader = token->make_reader();
+  const cm::ChannelId channel =
+      fabric_.manager().open_channel(view_->ids(), [signal = token.get()](bool has_new_event) {
+        if (has_new_event) return signal->renew();
+        signal->withdraw();
+      });
+  channels_[channel] = std::move(token);
+  Message reply = Message::of(OpenChannel::Reply{.channel = channel});
+  reply.fds.push_back(std::move(reader));
+  return reply;
+}
+
+Message Session::run_cm_command(const Message& request) {
+  const auto command = request.fixed<CmCommand>();
+  if (!channels_.contains(command.channel)) fail(EBADF, "the event channel is closed");
+  fabric_.follow_host();
+  auto reply = cm::ucma::execute(fabric_.manager(), command.channel, command.code,
+                                 request.tail<CmCommand>(), Clock::now());
+  const auto response_size = static_cast<uint32_t>(reply.bytes.size());
+  std::ranges::copy(bytes_of_text(reply.explanation), std::back_inserter(reply.bytes));
+  return Message::of(CmCommand::Reply{.response_size = response_size}, reply.bytes);
+}
+
+void Session::close_channel(cm::ChannelId channel) {
+  if (channels_.contains(channel)) fabric_.manager().close_channel(channel, Clock::now());
+  channels_.erase(channel);
+}
+
+void Session::hang_up() {
+  socket_watch_.reset();
+  while (!channels_.empty()) close_channel(channels_.begin()->first);
+  if (!view_) return;
+  for (const auto& device : view_->devices) device->detach_all(this);
+}
+
+void Session::end() {
+  hang_up();
+  process_watch_.reset();
+  view_.reset();
+  is_over_ = true;
+}
+
+}  // namespace softrnic::daemon

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "base/event_token.h"
+#include "daemon/fabric.h"
+
+namespace softrnic::daemon {
+
+// One connection from a process: answers its requests, and takes back what it had when it ends.
+//
+// Its channels and slots last while the socket is open. Its devices last until the process ends,
+// for `softrnic run` goes on as the command. A forked child may hold the socket for longer still.
+class Session {
+ public:
+  // `before_join` lets the daemon first notice the processes that have ended.
+  Session(Fabric& fabric, Fd socket, std::function<void()> before_join);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() { hang_up(); }
+
+  bool is_over() const { return is_over_; }
+  void check_process();
+  // The socket of a session that is over, whose process may be waiting for it to close.
+  Fd take_socket();
+
+ private:
+  void on_readable();
+  control::Message answer(const control::Message& request);
+  control::Message join(const control::Message& request);
+  control::Message attach(std::string_view name);
+  control::Message query_port(const control::QueryPort& request);
+  control::Message resolve_path(const control::ResolvePath& request);
+  control::Message set_membership(const control::SetMembership& request);
+  control::Message open_channel();
+  control::Message run_cm_command(const control::Message& request);
+  void close_channel(cm::ChannelId channel);
+  void hang_up();
+  void end();
+
+  Fabric& fabric_;
+  Fd socket_;
+  std::function<void()> before_join_;
+  Fd process_;  // A pidfd. There is none for a process in another PID namespace.
+  std::optional<EventLoop::Watch> socket_watch_;
+  std::optional<EventLoop::Watch> process_watch_;
+  bool has_joined_ = false;
+  bool is_over_ = false;
+  std::shared_ptr<const Fabric::View> view_;
+  std::map<cm::ChannelId, std::unique_ptr<EventToken>> channels_;
+};
+
+}  // namespace softrnic::daemon

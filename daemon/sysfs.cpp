@@ -1,0 +1,133 @@
+#include "daemon/sysfs.h"
+
+#include <infiniband/verbs.h>
+
+#include "base/fd.h"
+#include "control/identity.h"
+
+namespace softrnic::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The device nodes are links to /dev/null, and libibverbs checks their numbers against this.
+constexpr std::string_view kNullDeviceNumber = "1:3";
+
+// A reader sees the old text or the new.
+void write(const fs::path& file, std::string_view text) {
+  const bool replaces = fs::exists(file);
+  if (!replaces) fs::create_directories(file.parent_path());
+  const fs::path draft = replaces ? file.parent_path() / ".new" : file;
+  const Fd fd(check(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0444),
+                    "create " + file.string()));
+  const std::string line = fmt::format("{}\n", text);
+  check(sys::write(fd.get(), line.data(), line.size()), "write " + file.string());
+  if (replaces) fs::rename(draft, file);
+}
+
+void link(const fs::path& name, const fs::path& target) {
+  fs::create_directories(name.parent_path());
+  if (!fs::is_symlink(name)) fs::create_symlink(target, name);
+}
+
+void erase(const fs::path& path) noexcept {
+  std::error_code ignored;
+  fs::remove_all(path, ignored);
+}
+
+std::string in_groups(std::span<const uint8_t> bytes) {
+  std::string text;
+  for (size_t i = 0; i < bytes.size(); i += 2) {
+    text += fmt::format("{}{:02x}{:02x}", i == 0 ? "" : ":", bytes[i], bytes[i + 1]);
+  }
+  return text;
+}
+
+}  // namespace
+
+SysfsDevice::SysfsDevice(const fs::path& fabric, const netdev::Device& device,
+                         const netdev::Host& host)
+    : device_(device), host_(host), folder_(fabric / "devices" / std::to_string(device.id)) {
+  erase(folder_);
+  write_identity();
+  for (size_t number = 1; number <= device.ports.size(); ++number) {
+    const fs::path port = class_folder() / "ports" / std::to_string(number);
+    write(port / "link_layer", "Ethernet");
+    write(port / "rate", control::kRateText);
+    write(port / "cap_mask", fmt::format("{:#010x}", IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS));
+    write(port / "pkeys/0", "0xffff");
+    for (const char* name : {"lid", "sm_lid"}) write(port / name, "0x0");
+    for (const char* name : {"lid_mask_count", "sm_sl"}) write(port / name, "0");
+    const netdev::Netdev* netdev = host.find(device.ports[number - 1].ifindex);
+    const std::string name = netdev != nullptr ? netdev->name : "lo";
+    link(folder_ / "net" / name, "/sys/class/net/" + name);
+    update_port(static_cast<uint8_t>(number));
+  }
+}
+
+SysfsDevice::~SysfsDevice() { erase(folder_); }
+
+// Far from the kernel's numbers.
+std::string SysfsDevice::node_name() const { return fmt::format("uverbs{}", 1000 + device_.id); }
+
+void SysfsDevice::write_identity() const {
+  const std::string guid =
+      in_groups(std::bit_cast<std::array<uint8_t, 8>>(wire::Be64(device_.guid)));
+  write(folder_ / "modalias", control::kModalias);
+  write(folder_ / "numa_node", "-1");
+  write(class_folder() / "node_type", "1: CA");
+  write(class_folder() / "node_guid", guid);
+  write(class_folder() / "sys_image_guid", guid);
+  write(class_folder() / "node_desc", "softrnic " + device_.name);
+  write(class_folder() / "fw_ver", control::kFirmwareVersion);
+  write(class_folder() / "hca_type", "softrnic");
+  write(class_folder() / "board_id", "softrnic");
+  link(class_folder() / "device", "../..");
+  write(node_folder() / "ibdev", device_.name);
+  write(node_folder() / "dev", kNullDeviceNumber);
+  write(node_folder() / "abi_version", "1");
+  link(node_folder() / "device", "../..");
+}
+
+void SysfsDevice::update_port(uint8_t number) const {
+  const netdev::Port& port = device_.port(number);
+  const fs::path folder = class_folder() / "ports" / std::to_string(number);
+  write(folder / "state", port.is_active ? "4: ACTIVE" : "1: DOWN");
+  write(folder / "phys_state", port.is_active ? "5: LinkUp" : "3: Disabled");
+  for (size_t index = 0; const netdev::Address& entry : port.gids.entries()) {
+    const std::string name = std::to_string(index++);
+    if (const netdev::Netdev* netdev = host_.find(entry.ifindex)) {
+      write(folder / "gid_attrs/ndevs" / name, netdev->name);
+    } else {
+      erase(folder / "gid_attrs/ndevs" / name);
+    }
+    write(folder / "gid_attrs/types" / name, "RoCE v2");
+    write(folder / "gids" / name, in_groups(entry.ip.bytes));
+  }
+}
+
+SysfsView::SysfsView(fs::path root, const std::vector<const SysfsDevice*>& devices)
+    : root_(std::move(root)) {
+  erase(root_);
+  write(root_ / "sys/class/infiniband_verbs/abi_version", "6");
+  write(root_ / "sys/class/misc/rdma_cm/abi_version", "4");
+  write(root_ / "sys/class/misc/rdma_cm/dev", kNullDeviceNumber);
+  link(root_ / "dev/infiniband/rdma_cm", "/dev/null");
+  for (const SysfsDevice* device : devices) {
+    link(root_ / "sys/class/infiniband" / device->device_.name, device->class_folder());
+    link(root_ / "sys/class/infiniband_verbs" / device->node_name(), device->node_folder());
+    link(root_ / "dev/infiniband" / device->node_name(), "/dev/null");
+  }
+  for (const char* folder :
+       {"/sys/class/infiniband", "/sys/class/infiniband_verbs", "/dev/infiniband"}) {
+    std::error_code absent;
+    for (const fs::path& kernels : fs::directory_iterator(folder, absent)) {
+      const fs::path ours = root_ / kernels.relative_path();
+      if (!fs::exists(ours)) link(ours, kernels);
+    }
+  }
+}
+
+SysfsView::~SysfsView() { erase(root_); }
+
+}  // namespace softrnic::daemon

@@ -1,0 +1,50 @@
+#pragma once
+
+// The files that libibverbs and its users expect of the kernel. They are real files in the fabric's
+// folder, so the shim has only to redirect a path, and every way of reading them works.
+
+#include <filesystem>
+
+#include "netdev_map/netdev_map.h"
+
+namespace softrnic::daemon {
+
+// Like a device's folder under /sys/devices.
+class SysfsDevice {
+ public:
+  SysfsDevice(const std::filesystem::path& fabric, const netdev::Device& device,
+              const netdev::Host& host);
+  SysfsDevice(const SysfsDevice&) = delete;
+  SysfsDevice& operator=(const SysfsDevice&) = delete;
+  ~SysfsDevice();
+
+  void update_port(uint8_t number) const;
+
+ private:
+  friend class SysfsView;
+
+  std::string node_name() const;
+  std::filesystem::path class_folder() const { return folder_ / "infiniband" / device_.name; }
+  std::filesystem::path node_folder() const { return folder_ / "infiniband_verbs" / node_name(); }
+  void write_identity() const;
+
+  const netdev::Device& device_;
+  const netdev::Host& host_;
+  std::filesystem::path folder_;
+};
+
+// Like /sys/class and /dev/infiniband, with the devices of one run and those of the kernel.
+class SysfsView {
+ public:
+  SysfsView(std::filesystem::path root, const std::vector<const SysfsDevice*>& devices);
+  SysfsView(const SysfsView&) = delete;
+  SysfsView& operator=(const SysfsView&) = delete;
+  ~SysfsView();
+
+  const std::filesystem::path& root() const { return root_; }
+
+ private:
+  std::filesystem::path root_;
+};
+
+}  // namespace softrnic::daemon

@@ -7,6 +7,12 @@ include(cmake/Layers.cmake)
 
 add_subdirectory(base)
 add_subdirectory(dataplane)
+add_subdirectory(netdev_map)
+add_subdirectory(cm)
+add_subdirectory(control)
+add_subdirectory(daemon)
+add_subdirectory(provider)
+add_subdirectory(tools)
 
 if(SOFTRNIC_TESTS)
   enable_testing()

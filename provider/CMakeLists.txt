@@ -1,0 +1,40 @@
+# The numbers that libibverbs's private provider interface has had, from release 44 on.
+set(provider_abis 34 57 59 64 65)
+
+add_library(provider SHARED
+  cm_file.cpp context.cpp cq.cpp datagrams.cpp descriptors.cpp domains.cpp driver.cpp
+  event_queue.cpp kernel.cpp memory.cpp nic.cpp process.cpp progress.cpp qp.cpp rdma_core_abi.cpp
+  request_builder.cpp srq.cpp)
+set_target_properties(provider PROPERTIES OUTPUT_NAME softrnic)
+target_link_libraries(provider PRIVATE softrnic::control softrnic::link softrnic::roce)
+target_link_options(provider PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+                    LINKER:-z,nodelete)
+if(NOT SOFTRNIC_SANITIZE)
+  target_link_options(provider PRIVATE LINKER:--no-undefined)
+endif()
+softrnic_ship(provider ${SOFTRNIC_PRIVATE_DIR})
+
+add_library(shim SHARED shim/descriptors.cpp shim/paths.cpp shim/shim.cpp)
+set_target_properties(shim PROPERTIES OUTPUT_NAME softrnic-preload LINKER_LANGUAGE C)
+target_include_directories(shim PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(shim PRIVATE -fno-exceptions -fasynchronous-unwind-tables -fno-sanitize=all)
+target_link_options(shim PRIVATE -fno-sanitize=all LINKER:--as-needed)
+softrnic_ship(shim ${SOFTRNIC_PRIVATE_DIR})
+
+# All that a program needs to run under `softrnic run`.
+add_custom_target(product DEPENDS softrnic provider shim)
+
+foreach(abi ${provider_abis})
+  add_library(driver${abi} MODULE driver_stub.cpp)
+  set_target_properties(driver${abi} PROPERTIES OUTPUT_NAME softrnic-rdmav${abi}
+                        INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
+  target_include_directories(driver${abi} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(driver${abi} PRIVATE SOFTRNIC_PROVIDER_ABI=${abi})
+  target_link_libraries(driver${abi} PRIVATE provider)
+  softrnic_ship(driver${abi} ${SOFTRNIC_PRIVATE_DIR})
+  add_dependencies(product driver${abi})
+endforeach()
+
+if(SOFTRNIC_DPDK)
+  add_dependencies(product softrnic-pump)
+endif()

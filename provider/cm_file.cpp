@@ -1,0 +1,101 @@
+#include "provider/cm_file.h"
+
+#include <rdma/rdma_user_cm.h>
+
+#include "base/event_token.h"
+#include "provider/boundary.h"
+#include "provider/process.h"
+
+namespace softrnic::provider {
+namespace {
+
+using control::CmCommand;
+using control::Message;
+
+constexpr uint32_t kDisconnectedEvent = 10;  // <rdma/rdma_cma.h> and the kernel's header clash.
+constexpr uint32_t kLargestOption = 4096;
+
+std::byte* response_of(uint32_t code, ConstBytes command) {
+  const uint64_t address = code == RDMA_USER_CM_CMD_CREATE_ID
+                               ? load_prefix<rdma_ucm_create_id>(command).response
+                               : load_prefix<uint64_t>(command);
+  return reinterpret_cast<std::byte*>(address);
+}
+
+Message with_option_value(const CmCommand& request, ConstBytes command) {
+  const auto option = load_prefix<rdma_ucm_set_option>(command);
+  if (option.optval == 0 || option.optlen > kLargestOption)
+    fail(EINVAL, "the option has no valid value");
+  Message message = Message::of(request, bytes_of(option));
+  const auto* value = reinterpret_cast<const std::byte*>(option.optval);
+  message.body.insert(message.body.end(), value, value + option.optlen);
+  return message;
+}
+
+}  // namespace
+
+int CmFile::open(int flags) {
+  control::Client& daemon = Process::get().daemon();
+  Message reply = daemon.exchange(Message::of(control::OpenChannel{}));
+  Fd fd = std::move(reply.fds.at(0));
+  if ((flags & O_NONBLOCK) != 0) ::fcntl(fd.get(), F_SETFL, O_NONBLOCK);
+  const uint32_t channel = reply.fixed<control::OpenChannel::Reply>().channel;
+  return descriptors::add(std::move(fd), std::make_shared<CmFile>(daemon, channel));
+}
+
+int CmFile::write(int fd, ConstBytes data) {
+  const auto header = load_prefix<rdma_ucm_cmd_hdr>(data);
+  if (data.size() < sizeof header + header.in) return EINVAL;
+  const ConstBytes command = data.subspan(sizeof header, header.in);
+  if (header.cmd != RDMA_USER_CM_CMD_GET_EVENT) return execute(header.cmd, command, header.out);
+  for (;;) {
+    if (const int error = wait_for_token(fd); error != 0) return error;
+    // Another thread may take the event first.
+    if (const int error = execute(header.cmd, command, header.out); error != EAGAIN) return error;
+  }
+}
+
+int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room) noexcept try {
+  const CmCommand request{channel_, code};
+  Message message = Message::of(request, command);
+  if (code == RDMA_USER_CM_CMD_SET_OPTION) message = with_option_value(request, command);
+  if (code == RDMA_USER_CM_CMD_MIGRATE_ID) {
+    auto migration = load_prefix<rdma_ucm_migrate_id>(command);
+    const auto from =
+        std::dynamic_pointer_cast<CmFile>(descriptors::find(static_cast<int>(migration.fd)));
+    if (!from) fail(ENOENT, "the id's event channel is closed");
+    migration.fd = from->channel_;
+    message = Message::of(request, bytes_of(migration));
+  }
+
+  const Message reply = daemon_.exchange(message);
+  const size_t size = reply.fixed<CmCommand::Reply>().response_size;
+  const ConstBytes response = reply.tail<CmCommand::Reply>().first(size);
+  if (size > 0)
+    std::memcpy(response_of(code, command), response.data(), std::min(size, response_room));
+  if (const auto explanation = reply.text<CmCommand::Reply>().substr(size); !explanation.empty()) {
+    log::warn("{}", explanation);
+  }
+  // The DREQ came by way of the daemon, and may have overtaken the last packets.
+  if (code == RDMA_USER_CM_CMD_GET_EVENT &&
+      load_prefix<rdma_ucm_event_resp>(response).event == kDisconnectedEvent) {
+    Process::get().drain_all();
+  }
+  return 0;
+} catch (const std::exception& error) {
+  // Programs try ports and addresses in turn. Only a missing device needs explaining.
+  const int result = errno_from_current_exception();
+  if (result != EAGAIN)
+    log::at(result == ENODEV ? log::Level::kWarn : log::Level::kInfo, "{}", error.what());
+  return result;
+}
+
+CmFile::~CmFile() {
+  const int saved_errno = errno;
+  status_of(
+      "rdma_destroy_event_channel", [this] { daemon_.call(control::CloseChannel{channel_}); },
+      Failure::kQuiet);
+  errno = saved_errno;
+}
+
+}  // namespace softrnic::provider

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "control/client.h"
+#include "provider/event_queue.h"
+#include "provider/progress.h"
+
+namespace softrnic::provider {
+
+// The working part of a verbs context: a slot in the fabric, its links, and an engine that runs.
+class Nic final : private queue::Observer {
+ public:
+  explicit Nic(const std::string& device_name);
+  Nic(const Nic&) = delete;
+  Nic& operator=(const Nic&) = delete;
+  ~Nic() override;
+
+  const control::AttachEngine::Reply& identity() const noexcept { return identity_; }
+  const std::shared_ptr<EventQueue>& async_events() const noexcept { return async_events_; }
+  Progress& progress() noexcept { return *progress_; }
+
+  // Runs action(engine) under the engine's lock. Throws in an orphan.
+  template <typename Action>
+  decltype(auto) with_engine(Action action) {
+    require_own();
+    const std::lock_guard lock(*progress_);
+    return action(engine_);
+  }
+
+  // These ask the daemon.
+  control::QueryPort::Reply query_port(uint8_t port);
+  queue::Route resolve(const ibv_ah_attr& address);
+  void set_membership(const wire::Gid& group, bool is_member);
+
+  // A forked child's copy is an orphan: the connections are its parent's, and it has no thread.
+  // Its objects can be destroyed, and fail in all else.
+  bool is_orphan() const noexcept { return is_orphan_; }
+  void require_own() const;
+  void become_orphan() noexcept;
+
+ private:
+  struct Links {
+    Links(const control::AttachEngine::Reply& identity, std::vector<Fd>& fds);
+
+    link::FabricMemory memory;
+    link::RingLink rings;
+    link::DeviceLink device;
+    Fd notices;
+  };
+
+  Nic(control::Client& daemon, control::Message attachment);
+
+  void on_completion_event(void* owner) noexcept override;
+  void on_async_event(ibv_event_type type, void* owner) noexcept override;
+  void on_first_packet(uint32_t qp_number) noexcept override;
+  bool on_notice() noexcept;
+
+  bool is_orphan_ = false;
+  std::atomic<bool> is_fatal_ = false;
+  control::Client& daemon_;
+  control::AttachEngine::Reply identity_;
+  std::shared_ptr<EventQueue> async_events_;
+  std::unique_ptr<Links> links_;
+  roce::Engine engine_;
+  std::unique_ptr<Progress> progress_;
+};
+
+}  // namespace softrnic::provider

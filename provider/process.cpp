@@ -1,0 +1,110 @@
+#include "provider/process.h"
+
+#include <dlfcn.h>
+
+#include "base/log.h"
+#include "control/installation.h"
+#include "provider/descriptors.h"
+#include "provider/nic.h"
+
+namespace softrnic::provider {
+namespace {
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string command_path() {
+  Dl_info library{};
+  ::dladdr(reinterpret_cast<void*>(&command_path), &library);
+  return control::Installation::of_library(library.dli_fname).command();
+}
+
+// Joining uses calls that are cancellation points, under a lock.
+class Uncancellable {
+ public:
+  Uncancellable() { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  Uncancellable(const Uncancellable&) = delete;
+  Uncancellable& operator=(const Uncancellable&) = delete;
+  ~Uncancellable() { ::pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
+};
+
+}  // namespace
+
+// Never destroyed: the program's threads go on calling while it exits.
+Process& Process::get() {
+  static auto* const instance = new Process;
+  return *instance;
+}
+
+Process::Process() {
+  ::pthread_atfork([] { get().before_fork(); }, [] { get().after_fork(false); },
+                   [] { get().after_fork(true); });
+  // A program that polls memory can see a WRITE land, and exit, before its ACK has left.
+  (void)std::atexit([] { get().drain_all(); });
+}
+
+control::Client& Process::daemon() {
+  const std::lock_guard lock(daemon_mutex_);
+  if (!is_connected_ || clients_.back()->has_lost_daemon()) {
+    const Uncancellable uncancellable;
+    const control::FabricDirectory directory(variable(control::kFabricVariable));
+    clients_.push_back(
+        control::Client::join(directory, variable(control::kDevicesVariable), command_path()));
+    is_connected_ = true;
+  }
+  return *clients_.back();
+}
+
+const char* Process::root() noexcept try {
+  return daemon().root().c_str();
+} catch (const std::exception& error) {
+  const std::lock_guard lock(daemon_mutex_);
+  if (!std::exchange(has_complained_, true)) log::error("{}", error.what());
+  return nullptr;
+}
+
+void Process::add(Nic& nic) {
+  const std::lock_guard lock(nics_mutex_);
+  nics_.push_back(&nic);
+}
+
+void Process::remove(Nic& nic) noexcept {
+  const std::lock_guard lock(nics_mutex_);
+  std::erase(nics_, &nic);
+}
+
+void Process::drain_all() noexcept {
+  const std::lock_guard lock(nics_mutex_);
+  for (Nic* nic : nics_) nic->progress().drain();
+}
+
+void Process::before_fork() noexcept {
+  daemon_mutex_.lock();
+  nics_mutex_.lock();
+  for (Nic* nic : nics_) nic->progress().lock();
+  descriptors::before_fork();
+}
+
+void Process::after_fork(bool is_child) noexcept {
+  descriptors::after_fork(is_child);
+  for (Nic* nic : nics_) {
+    if (is_child) {
+      nic->become_orphan();
+    } else {
+      nic->progress().unlock();
+    }
+  }
+  if (is_child) {
+    nics_.clear();
+    if (std::exchange(is_connected_, false)) clients_.back()->abandon();
+  }
+  nics_mutex_.unlock();
+  daemon_mutex_.unlock();
+}
+
+}  // namespace softrnic::provider

@@ -1,0 +1,209 @@
+#include "provider/progress.h"
+
+#include <csignal>
+#include <mutex>
+
+#include "base/scheduling.h"
+
+namespace softrnic::provider {
+namespace {
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+constexpr unsigned kPollsForLease = 32;
+constexpr Duration kLongestPollGap = 200us;
+constexpr Duration kLease = 1ms;
+// A program that left packets waiting out a lease, as ib_write_lat does, will do so again.
+constexpr Duration kNoLeaseAfterNeglect = 50ms;
+constexpr Duration kNoLeaseAfterArming = 10ms;
+
+// Our thread spins only where that cannot keep the program from what it waits for.
+constexpr Duration kSpinTime = 50us;
+constexpr Duration kProgramIsIdle = 1ms;
+constexpr size_t kBulkPackets = 4;
+
+// A ring's reader says when it has made room, unless it dies.
+constexpr Duration kFullLinkRetry = 1ms;
+constexpr Duration kDrainPatience = 10ms;
+
+// With more pollers than cores, the peer that we wait for may be waiting for this core.
+constexpr unsigned kPollsPerYield = 128;
+
+bool has_worked(const roce::Engine::Activity& activity) {
+  return activity.received + activity.sent > 0 || activity.has_more;
+}
+
+}  // namespace
+
+Progress::Progress(roce::Engine& engine, link::RingLink& rings, link::DeviceLink& link, int notices,
+                   std::function<bool()> on_notice)
+    : engine_(engine),
+      rings_(rings),
+      link_(link),
+      notices_(notices),
+      on_notice_(std::move(on_notice)) {
+  // The thread takes no signal that is meant for the program. Its own faults it must take.
+  sigset_t blocked;
+  ::sigfillset(&blocked);
+  ::sigdelset(&blocked, SIGSEGV);
+  ::sigdelset(&blocked, SIGBUS);
+  sigset_t before;
+  ::pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  const auto start = [](void* self) -> void* {
+    static_cast<Progress*>(self)->serve();
+    return nullptr;
+  };
+  const int error = ::pthread_create(&thread_, nullptr, start, this);
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (error != 0) fail(error, "cannot start the device's thread: {}", describe_errno(error));
+}
+
+Progress::~Progress() {
+  drain();
+  is_stopping_ = true;
+  rings_.ring_own_doorbell();
+  int cancellation = 0;
+  ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  ::pthread_join(thread_, nullptr);
+  ::pthread_setcancelstate(cancellation, nullptr);
+}
+
+void Progress::lock() noexcept {
+  ++waiters_;
+  lock_.lock();
+  --waiters_;
+}
+
+void Progress::unlock() noexcept {
+  const Instant now = Clock::now();
+  leave(engine_.transmit(now), now);
+}
+
+// A poster that found the lock taken has left its doorbell to the holder.
+void Progress::leave(Activity activity, Instant now) noexcept {
+  for (;;) {
+    const bool wakes_thread =
+        !is_leased_.load(kRelaxed) && next_due(activity, now) < thread_wakes_at_;
+    if (wakes_thread) thread_wakes_at_ = Instant();
+    lock_.unlock();
+    if (wakes_thread) rings_.ring_own_doorbell();
+    full_fence();
+    if (!engine_.has_doorbells() || !try_lock()) return;
+    now = Clock::now();
+    activity = engine_.transmit(now);
+  }
+}
+
+Instant Progress::next_due(const Activity& activity, Instant now) const noexcept {
+  if (activity.has_more) return now;
+  const bool is_full = activity.link_full || link_.has_backlog();
+  return std::min(engine_.next_deadline(), is_full ? now + kFullLinkRetry : kNever);
+}
+
+void Progress::on_posted(roce::QueuePair& qp) noexcept {
+  engine_.ring_doorbell(qp);
+  if (!try_lock()) return;
+  last_call_ = Clock::now();
+  leave(engine_.transmit(last_call_), last_call_);
+}
+
+void Progress::on_empty_poll() noexcept {
+  bool is_fruitless = true;
+  if (try_lock()) {
+    const Instant now = Clock::now();
+    note_poll(now);
+    const Activity activity = engine_.progress(now);
+    is_fruitless = !has_worked(activity);
+    leave(activity, now);
+  }
+  const unsigned polls = is_fruitless ? fruitless_polls_.load(kRelaxed) + 1 : 0;
+  fruitless_polls_.store(polls % kPollsPerYield, kRelaxed);
+  if (polls == kPollsPerYield) ::sched_yield();
+}
+
+void Progress::note_poll(Instant now) noexcept {
+  steady_polls_ = now - last_poll_.load(kRelaxed) < kLongestPollGap ? steady_polls_ + 1 : 0;
+  last_poll_.store(last_call_ = now, kRelaxed);
+  if (is_leased_.load(kRelaxed) || steady_polls_ < kPollsForLease ||
+      now < no_lease_until_.load(kRelaxed))
+    return;
+  is_leased_ = true;
+  if (now < no_lease_until_.load()) is_leased_ = false;  // Another thread is arming a CQ.
+  rings_.want_doorbell(false);
+  thread_wakes_at_ = Instant();
+  rings_.ring_own_doorbell();  // To shorten its sleep.
+}
+
+// The program is about to sleep. Our thread must be ready first, and is sent to make sure of it.
+void Progress::on_armed() noexcept {
+  no_lease_until_ = Clock::now() + kNoLeaseAfterArming;
+  if (is_leased_.load() && is_leased_.exchange(false)) rings_.ring_own_doorbell();
+}
+
+void Progress::drain() noexcept {
+  const std::lock_guard guard(*this);
+  engine_.drain(Clock::now());
+  for (const Instant give_up = Clock::now() + kDrainPatience; Clock::now() < give_up;) {
+    const Activity activity = engine_.progress(Clock::now());
+    if (!activity.has_more && !activity.link_full && !link_.has_backlog()) break;
+  }
+}
+
+void Progress::serve() noexcept {
+  ::pthread_setname_np(::pthread_self(), "softrnic");
+  unpin_thread();
+  ask_for_prompt_wakeups();
+  Instant next_look_at_notices;
+  while (!is_stopping_) {
+    const Instant now = Clock::now();
+    waits_.assign({{rings_.doorbell(), POLLIN}, {notices_, POLLIN}});
+    const Instant deadline = lease_holds(now) ? now + kLease : take_turn(now);
+    if (deadline <= now && now < next_look_at_notices) continue;
+    sleep(deadline);
+    next_look_at_notices = Clock::now() + kLease;
+  }
+}
+
+bool Progress::lease_holds(Instant now) const noexcept {
+  return is_leased_.load() && now - last_poll_.load(kRelaxed) < kLongestPollGap;
+}
+
+Instant Progress::take_turn(Instant now) noexcept {
+  while (!try_lock()) {
+    if (lease_holds(Clock::now())) return now;
+    ::sched_yield();
+  }
+  if (lease_holds(now)) {
+    leave({}, now);
+    return now;
+  }
+  const bool ends_lease = is_leased_.load() && is_leased_.exchange(false);
+  thread_wakes_at_ = Instant();
+  Activity activity = engine_.progress(now);
+  if (ends_lease && activity.received > 0) no_lease_until_ = now + kNoLeaseAfterNeglect;
+
+  if (has_worked(activity)) {
+    const bool is_bulk = activity.received + activity.sent >= kBulkPackets;
+    if (is_bulk || now - last_call_ > kProgramIsIdle) spin_until_ = now + kSpinTime;
+  }
+  Instant deadline = now;
+  if (now >= spin_until_) {
+    rings_.want_doorbell(true);
+    activity = engine_.progress(now);
+    if (!has_worked(activity)) thread_wakes_at_ = deadline = next_due(activity, now);
+    link_.add_waits(waits_);
+  }
+  leave(activity, now);
+  return deadline;
+}
+
+// A chime is taken off the doorbell only after the turn that it caused, to keep that off the
+// packet's way. Only that one is taken: a later chime stays, and ends this sleep.
+void Progress::sleep(Instant deadline) noexcept {
+  if (std::exchange(is_doorbell_ringing_, false)) rings_.silence_doorbell();
+  if (sys::poll_until(waits_, deadline) <= 0) return;
+  is_doorbell_ringing_ = waits_[0].revents != 0;
+  if (waits_[1].revents != 0 && !on_notice_()) notices_ = -1;
+}
+
+}  // namespace softrnic::provider

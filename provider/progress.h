@@ -1,0 +1,82 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <functional>
+
+#include "base/spin_lock.h"
+#include "dataplane/link/device_link.h"
+#include "dataplane/roce/engine.h"
+
+namespace softrnic::provider {
+
+// Decides who runs an engine: the program's threads when they post and poll, and a thread of ours
+// when they do not. It is also the engine's lock.
+//
+// Our thread sleeps until a peer rings its doorbell. That costs the peer a system call, so a
+// program that polls steadily takes a lease, which turns the doorbell off. Nothing tells us when a
+// program stops polling, so during a lease the thread wakes each millisecond to look.
+class Progress {
+ public:
+  // `on_notice` runs in our thread, without the lock, when `notices` is readable. Once it has
+  // returned false, it is not called again.
+  Progress(roce::Engine& engine, link::RingLink& rings, link::DeviceLink& link, int notices,
+           std::function<bool()> on_notice);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  // For the control path, which goes before the data path.
+  void lock() noexcept;
+  void unlock() noexcept;
+
+  // None of these three waits for the lock, unless to end a lease.
+  void on_posted(roce::QueuePair& qp) noexcept;
+  void on_empty_poll() noexcept;
+  void on_armed() noexcept;
+
+  // Takes in what has arrived, and sends the ACKs for it.
+  void drain() noexcept;
+
+ private:
+  using Activity = roce::Engine::Activity;
+
+  bool try_lock() noexcept { return waiters_.load() == 0 && lock_.try_lock(); }
+  void leave(Activity activity, Instant now) noexcept;
+  Instant next_due(const Activity& activity, Instant now) const noexcept;
+  void note_poll(Instant now) noexcept;
+
+  void serve() noexcept;
+  bool lease_holds(Instant now) const noexcept;
+  // Returns when the next turn is due.
+  Instant take_turn(Instant now) noexcept;
+  void sleep(Instant deadline) noexcept;
+
+  roce::Engine& engine_;
+  link::RingLink& rings_;
+  link::DeviceLink& link_;
+  int notices_;
+  std::function<bool()> on_notice_;
+
+  alignas(kCacheLine) SpinLock lock_;
+  std::atomic<unsigned> waiters_ = 0;
+  std::atomic<bool> is_leased_ = false;
+  std::atomic<Instant> last_poll_{};
+  std::atomic<Instant> no_lease_until_{};
+  std::atomic<unsigned> fruitless_polls_ = 0;
+
+  // Under the lock.
+  Instant last_call_;
+  unsigned steady_polls_ = 0;
+  Instant thread_wakes_at_;  // In the past while the thread is awake, or has been woken.
+
+  // The thread's.
+  alignas(kCacheLine) std::atomic<bool> is_stopping_ = false;
+  Instant spin_until_;
+  bool is_doorbell_ringing_ = false;
+  std::vector<pollfd> waits_;
+  pthread_t thread_{};
+};
+
+}  // namespace softrnic::provider

@@ -1,0 +1,62 @@
+#pragma once
+
+// All that we know of libibverbs's private interface to providers. Distributions do not install its
+// header, and its version moves, so what changes between releases is found out at run time.
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+
+namespace softrnic::provider::abi {
+
+// The library reads a little way past the public part of these objects.
+struct Mr : ibv_mr {
+  int kind = 0;  // An ordinary one.
+  int access = 0;
+};
+struct Qp : ibv_qp_ex {
+  std::array<uint64_t, 16> newer_fields{};
+};
+
+using OpenContext = ibv_context* (*)(ibv_device* device, int command_fd) noexcept;
+
+// Registers with the libibverbs that is loading us, whose provider ABI has that number.
+void register_driver(int version, OpenContext open_context) noexcept;
+
+// The library's table of operations. It is sorted by name and grows, so an operation's place is
+// found through the field of the public verbs_context that the library copies it to.
+class OpsTable {
+ public:
+  static constexpr size_t kRoom = 192;
+
+  explicit OpsTable(ibv_device* device);
+
+  // To name the fields with.
+  const verbs_context& fields() const { return probe_; }
+
+  // For one that has no field, `distance` says how many places after that field's it is.
+  template <typename Field, typename Function>
+  void set(const Field& field, Function* function, int distance = 0) {
+    place(reinterpret_cast<uintptr_t>(field), distance, reinterpret_cast<void*>(function));
+  }
+
+  const void* data() const { return slots_.data(); }
+
+ private:
+  void place(uintptr_t marker, int distance, void* function);
+
+  verbs_context probe_{};
+  std::array<void*, kRoom> slots_{};
+};
+
+// Takes over `command_fd`. The context has room for one pointer of ours.
+ibv_context* make_context(ibv_device* device, int command_fd, const OpsTable& ops);
+void*& private_pointer(ibv_context* context) noexcept;
+// Also closes the context's descriptors.
+void destroy_context(ibv_context* context) noexcept;
+
+// Makes ibv_qp_to_qp_ex() succeed.
+void mark_extended(Qp& qp);
+
+}  // namespace softrnic::provider::abi

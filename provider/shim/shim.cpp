@@ -1,0 +1,65 @@
+#include "provider/shim/shim.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+namespace softrnic::shim {
+namespace {
+
+// Returns what follows `prefix` in the path, or null. Slashes may repeat.
+const char* after(const char* path, const char* prefix) {
+  for (; *prefix != '\0'; ++prefix) {
+    if (*path++ != *prefix) return nullptr;
+    while (*prefix == '/' && *path == '/') ++path;
+  }
+  return *path == '\0' || *path == '/' ? path : nullptr;
+}
+
+const SoftrnicKernel* load_provider() {
+  Dl_info self{};
+  ::dladdr(reinterpret_cast<void*>(&load_provider), &self);
+  const char* slash = std::strrchr(self.dli_fname, '/');
+  const int folder_size = slash != nullptr ? static_cast<int>(slash + 1 - self.dli_fname) : 0;
+  PathBuffer path;
+  (void)std::snprintf(path.data(), path.size(), "%.*slibsoftrnic.so", folder_size, self.dli_fname);
+
+  void* library = ::dlopen(path.data(), RTLD_NOW | RTLD_NODELETE);
+  void* entry = library != nullptr ? ::dlsym(library, "softrnic_kernel") : nullptr;
+  if (entry != nullptr) return reinterpret_cast<decltype(&softrnic_kernel)>(entry)();
+  static std::atomic<bool> has_complained;
+  if (!has_complained.exchange(true)) (void)std::fprintf(stderr, "softrnic: %s\n", ::dlerror());
+  return nullptr;
+}
+
+}  // namespace
+
+const SoftrnicKernel* kernel() {
+  if (loaded_kernel.load() == nullptr) loaded_kernel = load_provider();
+  return loaded_kernel;
+}
+
+bool is_rdma_path(const char* path) {
+  return path != nullptr && (after(path, "/sys/class/infiniband") != nullptr ||
+                             after(path, "/sys/class/infiniband_verbs") != nullptr ||
+                             after(path, "/sys/class/misc/rdma_cm") != nullptr ||
+                             after(path, "/dev/infiniband") != nullptr);
+}
+
+bool is_cm_node(const char* path) {
+  return path != nullptr && after(path, "/dev/infiniband/rdma_cm") != nullptr;
+}
+
+const char* redirect(const char* path, PathBuffer& buffer) {
+  const int saved_errno = errno;
+  const char* root = kernel() != nullptr ? kernel()->root() : nullptr;
+  errno = saved_errno;
+  if (root == nullptr) return path;
+  const int size = std::snprintf(buffer.data(), buffer.size(), "%s%s", root, path);
+  return static_cast<size_t>(size) < buffer.size() ? buffer.data() : path;
+}
+
+}  // namespace softrnic::shim
+
+// AddressSanitizer would refuse to start behind another preload. A program's own options still win.
+SHIM(const char*, __asan_default_options) { return "verify_asan_link_order=0"; }

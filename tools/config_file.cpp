@@ -1,0 +1,81 @@
+#include "tools/config_file.h"
+
+#include <toml++/toml.h>
+
+#include <array>
+
+#include "base/fd.h"
+
+namespace softrnic::tools {
+namespace {
+
+using control::DeviceSpec;
+using control::ValueKind;
+
+// It may be a pipe, as in --config <(...).
+std::string read_whole(const std::string& path) {
+  constexpr size_t kLargest = 16 << 20;
+  const Fd file(check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open the config file " + path));
+  std::string text;
+  std::array<char, 4096> block{};
+  while (const ssize_t size =
+             check(::read(file.get(), block.data(), block.size()), "read " + path)) {
+    text.append(block.data(), size);
+    if (text.size() > kLargest) fail(EFBIG, "{} is too large to be a config file", path);
+  }
+  return text;
+}
+
+void set_key(DeviceSpec& spec, std::string_view key, const toml::node& value) {
+  const ValueKind kind = control::kind_of_key(key);
+  if (kind == ValueKind::kNumber) {
+    if (!value.is_integer()) fail(EINVAL, "{} takes an integer, without quotes", key);
+    return spec.set(key, std::to_string(value.as_integer()->get()));
+  }
+  const auto set_text = [&](const toml::node& item) {
+    if (!item.is_string()) {
+      fail(EINVAL, "{} takes a string in quotes{}", key,
+           kind == ValueKind::kRepeatedText ? ", or an array of them" : "");
+    }
+    spec.set(key, item.as_string()->get());
+  };
+  if (kind != ValueKind::kRepeatedText || !value.is_array()) return set_text(value);
+  for (const toml::node& item : *value.as_array()) set_text(item);
+}
+
+// Keeps `line` at the place that is being read.
+std::vector<DeviceSpec> read_devices(const toml::table& root, size_t& line) {
+  std::vector<DeviceSpec> specs;
+  for (const auto& [name, tables] : root) {
+    line = name.source().begin.line;
+    if (name != "device")
+      fail(EINVAL, "unknown key '{}': settings go under [[device]]", name.str());
+    if (!tables.is_array_of_tables()) fail(EINVAL, "write each device as a [[device]] table");
+    for (const toml::node& table : *tables.as_array()) {
+      DeviceSpec& spec = specs.emplace_back();
+      for (const auto& [key, value] : *table.as_table()) {
+        line = key.source().begin.line;
+        set_key(spec, key, value);
+      }
+      line = table.source().begin.line;
+      spec.finish();
+    }
+  }
+  return specs;
+}
+
+}  // namespace
+
+std::vector<DeviceSpec> read_config_file(const std::string& path) {
+  const std::string text = read_whole(path);
+  size_t line = 1;
+  try {
+    return read_devices(toml::parse(text), line);
+  } catch (const toml::parse_error& error) {
+    fail(EINVAL, "{}:{}: {}", path, error.source().begin.line, error.description());
+  } catch (const Error& error) {
+    fail(EINVAL, "{}:{}: {}", path, line, error.what());
+  }
+}
+
+}  // namespace softrnic::tools

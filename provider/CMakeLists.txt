@@ -6,7 +6,11 @@ add_library(provider SHARED
   event_queue.cpp kernel.cpp memory.cpp nic.cpp process.cpp progress.cpp qp.cpp rdma_core_abi.cpp
   request_builder.cpp srq.cpp)
 set_target_properties(provider PROPERTIES OUTPUT_NAME softrnic)
-target_link_libraries(provider PRIVATE softrnic::control softrnic::link softrnic::roce)
+target_link_libraries(provider PRIVATE softrnic::control softrnic::link softrnic::roce
+                      $<TARGET_NAME_IF_EXISTS:softrnic::iwarp>
+                      $<TARGET_NAME_IF_EXISTS:softrnic::iwarp_tcp>)
+file(GLOB port_sources CONFIGURE_DEPENDS roce_port.cpp iwarp_port.cpp)
+target_sources(provider PRIVATE ${port_sources})
 target_link_options(provider PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                     LINKER:-z,nodelete)
 if(NOT SOFTRNIC_SANITIZE)

@@ -34,9 +34,39 @@ WorkQueues::WorkQueues(wire::Qpn number, const QpConfig& config, Shared& shared)
                       .max_inline_data = send_queue_.max_inline_size()};
 }
 
+ibv_qp_attr WorkQueues::query() const noexcept {
+  ibv_qp_attr attributes = attributes_;
+  attributes.qp_state = attributes.cur_qp_state = state();
+  attributes.cap = config_.capacity;
+  return attributes;
+}
+
+bool WorkQueues::can_post(ibv_wr_opcode opcode) const noexcept {
+  return find_request_kind(opcode, config_.type) != nullptr &&
+         (missing_opcodes_ >> opcode & 1) == 0;
+}
+
 int WorkQueues::post_send(ibv_send_wr* requests, ibv_send_wr** bad, OnError on_error) noexcept {
-  if (state() >= IBV_QPS_RTS) return send_queue_.post(requests, bad, on_error);
-  *bad = requests;
+  if (state() < IBV_QPS_RTS) return post_up_to(requests, requests, bad);
+  if (missing_opcodes_ != 0) {
+    for (ibv_send_wr* request = requests; request != nullptr; request = request->next) {
+      if (can_post(request->opcode)) continue;
+      return post_up_to(on_error == OnError::kKeepEarlier ? requests : request, request, bad);
+    }
+  }
+  return send_queue_.post(requests, bad, on_error);
+}
+
+// The list is the program's, so each request is cut off from it in a copy.
+int WorkQueues::post_up_to(ibv_send_wr* requests, ibv_send_wr* refused,
+                           ibv_send_wr** bad) noexcept {
+  for (*bad = requests; *bad != refused; *bad = (*bad)->next) {
+    ibv_send_wr alone = **bad;
+    alone.next = nullptr;
+    ibv_send_wr* ignored = nullptr;
+    const int error = send_queue_.post(&alone, &ignored, OnError::kKeepEarlier);
+    if (error != 0) return error;
+  }
   return EINVAL;
 }
 

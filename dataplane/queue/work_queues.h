@@ -46,6 +46,9 @@ struct ReceiveSide {
 class WorkQueues {
  public:
   WorkQueues(wire::Qpn number, const QpConfig& config, Shared& shared);
+  WorkQueues(const WorkQueues&) = delete;
+  WorkQueues& operator=(const WorkQueues&) = delete;
+  virtual ~WorkQueues() { discard_work(); }
 
   wire::Qpn number() const noexcept { return number_; }
   const QpConfig& config() const noexcept { return config_; }
@@ -53,7 +56,10 @@ class WorkQueues {
   const ibv_qp_attr& attributes() const noexcept { return attributes_; }
   Accessor accessor() const noexcept { return {config_.domain, number_.value()}; }
   Shared& shared() const noexcept { return shared_; }
+  virtual ibv_qp_attr query() const noexcept;
 
+  // Whether the QP's type and its transport both have this kind of request.
+  bool can_post(ibv_wr_opcode opcode) const noexcept;
   int post_send(ibv_send_wr* requests, ibv_send_wr** bad, OnError on_error) noexcept;
   int post_receive(ibv_recv_wr* requests, ibv_recv_wr** bad) noexcept;
 
@@ -78,8 +84,12 @@ class WorkQueues {
   void discard_work() noexcept;
 
   ibv_qp_attr attributes_{};
+  uint32_t missing_opcodes_ = 0;  // A bit for each ibv_wr_opcode that the transport lacks.
 
  private:
+  friend class Engine;
+
+  int post_up_to(ibv_send_wr* requests, ibv_send_wr* refused, ibv_send_wr** bad) noexcept;
   void add_completion(CompletionQueue& cq, const ibv_wc& wc, bool solicited) noexcept;
 
   wire::Qpn number_;
@@ -91,6 +101,11 @@ class WorkQueues {
   TrailingEvent drained_event_{IBV_EVENT_SQ_DRAINED, config_.owner};
   SendQueue send_queue_;
   ReceiveQueue receive_queue_;
+
+  // The engine's bookkeeping.
+  FifoHook<WorkQueues> touched_hook_{this};
+  std::atomic<bool> is_rung_ = false;
+  WorkQueues* next_rung_ = nullptr;
 };
 
 }  // namespace softrnic::queue

@@ -11,79 +11,58 @@ constexpr unsigned kPacketsPerTurn = 16;
 constexpr unsigned kPacketsPerPass = 64;
 constexpr size_t kPortLanes = 16;
 
-// A peer that never pauses must not keep drain() going for ever. This is more than a link holds.
-constexpr unsigned kMaxDrainPasses = 256;
-
 }  // namespace
 
 Engine::Engine(wire::Slot slot, link::Link& link, link::Counters& counters,
                queue::Observer& observer, uint64_t seed)
-    : slot_(slot),
+    : queue::Engine(slot, seed),
       shared_(link, counters, observer, seed),
-      first_index_(Random(~seed).below(kMaxQps)),
       lanes_(wire::kSlots + kPortLanes) {}
 
 QueuePair& Engine::create_qp(const queue::QpConfig& config) {
-  const bool reuses = qps_.size() == kMaxQps;
-  if (reuses && unused_.empty()) fail(ENOMEM, "a context holds at most {} QPs", kMaxQps);
-  const uint32_t index = reuses ? unused_.front() : static_cast<uint32_t>(qps_.size());
-  auto qp =
-      std::make_unique<QueuePair>(Qpn(slot_, (first_index_ + index) % kMaxQps), config, shared_);
-  if (reuses) {
-    unused_.pop_front();
-  } else {
-    qps_.emplace_back();
-  }
-  qps_[index] = std::move(qp);
-  return *qps_[index];
+  return add_qp<QueuePair>(config, shared_);
 }
 
 // A QP that is closed down first takes in what has arrived. Otherwise the peer's disconnection,
 // which comes by another way, could overtake an ACK and flush a send that succeeded.
-void Engine::modify_qp(QueuePair& qp, const ibv_qp_attr& change, int mask,
+void Engine::modify_qp(queue::WorkQueues& queues, const ibv_qp_attr& change, int mask,
                        const queue::Route& route, Instant now) {
+  auto& qp = static_cast<QueuePair&>(queues);
   const bool closes = change.qp_state == IBV_QPS_ERR || change.qp_state == IBV_QPS_RESET;
   if ((mask & IBV_QP_STATE) != 0 && closes) drain(now);
   qp.modify(change, mask, route);
   qp.ready_hook.unlink();
-  touched_.push(qp.touched_hook);
+  touch(qp);
   transmit(now);
 }
 
-void Engine::destroy_qp(QueuePair& qp, Instant now) {
+void Engine::destroy_qp(queue::WorkQueues& qp, Instant now) {
   drain(now);
   for (auto group = groups_.begin(); group != groups_.end();) {
     std::erase(group->second, &qp);
     group = group->second.empty() ? groups_.erase(group) : std::next(group);
   }
-  const uint32_t index = (qp.number().index() - first_index_) % kMaxQps;
-  unused_.push_back(index);
-  qps_[index].reset();
+  remove_qp(qp);
 }
 
-size_t Engine::attach_multicast(QueuePair& qp, const wire::Gid& group) {
+size_t Engine::attach_multicast(queue::WorkQueues& qp, const wire::Gid& group) {
   if (qp.config().type != IBV_QPT_UD) fail(EINVAL, "only a UD QP can attach to a group");
   if (!group.is_multicast()) fail(EINVAL, "{} is not a multicast address", group);
   auto& members = groups_[group];
-  if (std::ranges::find(members, &qp) == members.end()) members.push_back(&qp);
+  if (std::ranges::find(members, &qp) == members.end()) {
+    members.push_back(&static_cast<QueuePair&>(qp));
+  }
   return members.size();
 }
 
-size_t Engine::detach_multicast(QueuePair& qp, const wire::Gid& group) {
+size_t Engine::detach_multicast(queue::WorkQueues& qp, const wire::Gid& group) {
   const auto found = groups_.find(group);
   if (found == groups_.end() || std::erase(found->second, &qp) == 0) {
-    fail(EINVAL, "the QP is not attached to {}", group);
+    return queue::Engine::detach_multicast(qp, group);
   }
   const size_t left = found->second.size();
   if (left == 0) groups_.erase(found);
   return left;
-}
-
-void Engine::ring_doorbell(QueuePair& qp) noexcept {
-  if (qp.is_rung.exchange(true)) return;
-  qp.next_rung = rung_.load(std::memory_order_relaxed);
-  while (!rung_.compare_exchange_weak(qp.next_rung, &qp)) {
-  }
 }
 
 Engine::Activity Engine::progress(Instant now) noexcept {
@@ -98,26 +77,12 @@ Engine::Activity Engine::progress(Instant now) noexcept {
 Engine::Activity Engine::transmit(Instant now) noexcept {
   shared_.now = now;
   Activity activity;
-  answer_doorbells();
+  touch_rung_qps();
   attend_to_touched();
   serve_lanes(activity);
   shared_.link.flush();
   shared_.completions.publish();
   return activity;
-}
-
-void Engine::drain(Instant now) noexcept {
-  for (unsigned pass = 0; pass < kMaxDrainPasses && progress(now).received > 0; ++pass) {
-  }
-}
-
-void Engine::fail_all(Instant now) noexcept {
-  for (const auto& qp : qps_) {
-    if (!qp || qp->state() == IBV_QPS_RESET) continue;
-    qp->enter_error_state();
-    touched_.push(qp->touched_hook);
-  }
-  transmit(now);
 }
 
 void Engine::deliver(const wire::Path& arrival, ConstBytes bytes) noexcept {
@@ -127,7 +92,7 @@ void Engine::deliver(const wire::Path& arrival, ConstBytes bytes) noexcept {
   QueuePair* qp = find(packet->destination());
   if (qp == nullptr) return shared_.counters.count(Counter::kDroppedNoQp);
   qp->receive(arrival, *packet);
-  touched_.push(qp->touched_hook);
+  touch(*qp);
 }
 
 void Engine::deliver_multicast(const wire::Path& arrival, const Packet& packet) noexcept {
@@ -137,13 +102,8 @@ void Engine::deliver_multicast(const wire::Path& arrival, const Packet& packet) 
     const bool is_own = arrival.loopback && packet.deth.source_qp.value() == qp->number().value();
     if (is_own && qp->config().blocks_own_multicast) continue;
     qp->receive(arrival, packet);
-    touched_.push(qp->touched_hook);
+    touch(*qp);
   }
-}
-
-QueuePair* Engine::find(Qpn number) const noexcept {
-  const uint32_t index = (number.index() - first_index_) % kMaxQps;
-  return number.slot() == slot_ && index < qps_.size() ? qps_[index].get() : nullptr;
 }
 
 Engine::Lane& Engine::lane_of(QueuePair& qp) noexcept {
@@ -154,15 +114,6 @@ Engine::Lane& Engine::lane_of(QueuePair& qp) noexcept {
   return lanes_[path.loopback ? destination.slot() : wire::kSlots + path.port % kPortLanes];
 }
 
-void Engine::answer_doorbells() noexcept {
-  if (rung_.load(std::memory_order_relaxed) == nullptr) return;
-  for (QueuePair* qp = rung_.exchange(nullptr); qp != nullptr;) {
-    QueuePair& rung = *std::exchange(qp, qp->next_rung);
-    rung.is_rung.exchange(false);  // An exchange, to acquire the requests of any who saw it set.
-    touched_.push(rung.touched_hook);
-  }
-}
-
 void Engine::run_timers() noexcept {
   while (next_deadline() <= shared_.now) {
     const auto [time, number] = timers_.top();
@@ -171,14 +122,14 @@ void Engine::run_timers() noexcept {
     if (qp == nullptr || qp->scheduled_deadline != time) continue;
     qp->scheduled_deadline = kNever;
     if (qp->state() != IBV_QPS_ERR) qp->on_deadline(lane_of(*qp).moved_at);
-    touched_.push(qp->touched_hook);
+    touch(*qp);
   }
 }
 
 // ACKs go out here, ahead of the lanes, so that they never wait behind other QPs' data.
 void Engine::attend_to_touched() noexcept {
-  while (!touched_.empty()) {
-    QueuePair& qp = *touched_.pop();
+  while (queue::WorkQueues* touched = next_touched()) {
+    auto& qp = static_cast<QueuePair&>(*touched);
     qp.send_acknowledge();
     qp.settle();
     schedule_timer(qp);

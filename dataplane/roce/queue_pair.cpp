@@ -53,9 +53,7 @@ void QueuePair::enter(ibv_qp_state state) {
 }
 
 ibv_qp_attr QueuePair::query() const noexcept {
-  ibv_qp_attr attributes = attributes_;
-  attributes.qp_state = attributes.cur_qp_state = state();
-  attributes.cap = config().capacity;
+  ibv_qp_attr attributes = WorkQueues::query();
   attributes.sq_draining = state() == IBV_QPS_SQD && !is_drained() ? 1 : 0;
   if (responder_) attributes.rq_psn = responder_->expected_psn().value();
   if (requester_) attributes.sq_psn = requester_->next_psn().value();

@@ -15,13 +15,10 @@ namespace softrnic::roce {
 class QueuePair final : public Endpoint {
  public:
   QueuePair(Qpn number, const queue::QpConfig& config, Shared& shared);
-  QueuePair(const QueuePair&) = delete;
-  QueuePair& operator=(const QueuePair&) = delete;
-  ~QueuePair() { discard_work(); }
 
   // `route` is the resolved address vector, if the mask has one.
   void modify(const ibv_qp_attr& change, int mask, const queue::Route& route);
-  ibv_qp_attr query() const noexcept;
+  ibv_qp_attr query() const noexcept override;
 
   void receive(const wire::Path& arrival, const Packet& packet) noexcept;
   Turn transmit(unsigned& budget) noexcept;
@@ -38,10 +35,7 @@ class QueuePair final : public Endpoint {
 
   // The engine's bookkeeping.
   FifoHook<QueuePair> ready_hook{this};
-  FifoHook<QueuePair> touched_hook{this};
   Instant scheduled_deadline = kNever;
-  std::atomic<bool> is_rung = false;
-  QueuePair* next_rung = nullptr;
 
  private:
   void enter(ibv_qp_state state);

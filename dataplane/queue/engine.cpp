@@ -1,0 +1,74 @@
+#include "dataplane/queue/engine.h"
+
+#include "base/error.h"
+
+namespace softrnic::queue {
+namespace {
+
+// A peer that never pauses must not keep drain() going for ever. This is more than a link holds.
+constexpr unsigned kMaxDrainPasses = 256;
+
+}  // namespace
+
+Engine::Engine(wire::Slot slot, uint64_t seed)
+    : slot_(slot), first_index_(Random(~seed).below(kMaxQps)) {}
+
+wire::Qpn Engine::next_number() const {
+  const bool reuses = qps_.size() == kMaxQps;
+  if (reuses && unused_.empty()) fail(ENOMEM, "a context holds at most {} QPs", kMaxQps);
+  const uint32_t index = reuses ? unused_.front() : static_cast<uint32_t>(qps_.size());
+  return {slot_, (first_index_ + index) % kMaxQps};
+}
+
+WorkQueues& Engine::insert(std::unique_ptr<WorkQueues> qp) {
+  if (qps_.size() < kMaxQps) return *qps_.emplace_back(std::move(qp));
+  const uint32_t index = unused_.front();
+  unused_.pop_front();
+  return *(qps_[index] = std::move(qp));
+}
+
+void Engine::remove_qp(WorkQueues& qp) {
+  const uint32_t index = index_of(qp.number());
+  unused_.push_back(index);
+  qps_[index].reset();
+}
+
+size_t Engine::attach_multicast(WorkQueues& /*qp*/, const wire::Gid& /*group*/) {
+  fail(EOPNOTSUPP, "this transport has no multicast: use a RoCE device");
+}
+
+size_t Engine::detach_multicast(WorkQueues& /*qp*/, const wire::Gid& group) {
+  fail(EINVAL, "the QP is not attached to {}", group);
+}
+
+void Engine::ring_doorbell(WorkQueues& qp) noexcept {
+  if (qp.is_rung_.exchange(true)) return;
+  qp.next_rung_ = rung_.load(std::memory_order_relaxed);
+  while (!rung_.compare_exchange_weak(qp.next_rung_, &qp)) {
+  }
+}
+
+void Engine::touch_rung_qps() noexcept {
+  if (rung_.load(std::memory_order_relaxed) == nullptr) return;
+  for (WorkQueues* qp = rung_.exchange(nullptr); qp != nullptr;) {
+    WorkQueues& rung = *std::exchange(qp, qp->next_rung_);
+    rung.is_rung_.exchange(false);  // An exchange, to acquire the requests of any who saw it set.
+    touch(rung);
+  }
+}
+
+void Engine::drain(Instant now) noexcept {
+  for (unsigned pass = 0; pass < kMaxDrainPasses && progress(now).received > 0; ++pass) {
+  }
+}
+
+void Engine::fail_all(Instant now) noexcept {
+  for (const auto& qp : qps_) {
+    if (!qp || qp->state() == IBV_QPS_RESET) continue;
+    qp->enter_error_state();
+    touch(*qp);
+  }
+  transmit(now);
+}
+
+}  // namespace softrnic::queue

@@ -1,4 +1,5 @@
 add_subdirectory(wire)
 add_subdirectory(queue)
 add_subdirectory(roce)
+add_subdirectory(iwarp)
 add_subdirectory(link)

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "dataplane/iwarp/shared.h"
+#include "dataplane/queue/engine.h"
+#include "dataplane/wire/mpa_setup.h"
+
+namespace softrnic::iwarp {
+
+// The iWARP transport: RC queue pairs, each on a byte stream of its own. They have neither
+// IBV_WR_SEND_WITH_IMM nor IBV_WR_ATOMIC_WRITE, and keys alone decide what a peer may access.
+class Engine final : public queue::Engine {
+ public:
+  // The poller must outlive the engine.
+  Engine(wire::Slot slot, Poller& poller, link::Counters& counters, queue::Observer& observer,
+         StreamObserver& streams, uint64_t seed, const Patience& patience = {});
+  ~Engine() override { remove_all_qps(); }
+
+  queue::KeyTable& keys() noexcept override { return shared_.keys; }
+
+  queue::WorkQueues& create_qp(const queue::QpConfig& config) override;
+  // Takes a QP to RTS. Throws EINVAL unless there is one of this number in RESET, INIT or RTR. A
+  // responder writes nothing until an FPDU arrives, so its reply can be sent after this call.
+  void connect_qp(uint32_t qp_number, std::unique_ptr<Stream> stream, const wire::MpaTerms& terms,
+                  Instant now);
+  // SQD closes the stream once the requests so far are done, and ERR and RESET abort it.
+  void modify_qp(queue::WorkQueues& queues, const ibv_qp_attr& change, int mask,
+                 const queue::Route& route, Instant now) override;
+  // Closes the stream after what has been written to it.
+  void destroy_qp(queue::WorkQueues& queues, Instant now) override;
+
+  // While `link_full` is reported, the poller says when there is room: no timer is needed.
+  Activity progress(Instant now) noexcept override;
+  Activity transmit(Instant now) noexcept override;
+  Instant next_deadline() const noexcept override { return next_deadline_; }
+
+ private:
+  void run_timers() noexcept;
+  void attend_to(QueuePair& qp) noexcept;
+  void report_ends() noexcept;
+
+  Poller& poller_;
+  Shared shared_;
+  IntrusiveFifo<QueuePair> blocked_;
+  IntrusiveFifo<QueuePair> ended_;
+  IntrusiveFifo<QueuePair> timed_;  // Only streams that are closing or starved have a deadline.
+  Instant next_deadline_ = kNever;
+};
+
+}  // namespace softrnic::iwarp

@@ -1,0 +1,1 @@
+softrnic_layer(iwarp_tcp SOURCES tcp_streams.cpp USES softrnic::base)

@@ -40,6 +40,12 @@ class Context {
   std::atomic<uint32_t> last_handle_ = 0;
 };
 
+// Whether it is an object of this context. Handles and keys mean nothing in another.
+template <typename Object>
+bool belongs_to(const ibv_context* context, const Object* object) noexcept {
+  return object != nullptr && object->context == context;
+}
+
 // Each file of verbs has one of these.
 void add_context_ops(abi::OpsTable& ops);
 void add_domain_ops(abi::OpsTable& ops);

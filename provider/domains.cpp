@@ -59,7 +59,8 @@ ibv_pd* alloc_parent_domain(ibv_context* context,
     require_known(attributes->comp_mask,
                   IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT,
                   "comp_mask");
-    if (attributes->pd == nullptr) fail(EINVAL, "a parent domain needs a PD");
+    if (!belongs_to(context, attributes->pd))
+      fail(EINVAL, "a parent domain needs a PD of this context");
     Pd& protection = Pd::of(attributes->pd);
     std::unique_ptr<Pd> parent(new Pd{{context, protection.handle},
                                       {},

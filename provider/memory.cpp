@@ -121,8 +121,7 @@ int rereg_mr(ibv_mr* verbs, int flags, ibv_pd* pd, void* address, size_t length,
     const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
     if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr.pd;
     if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0) access = mr.access;
-    if (pd == nullptr || pd->context != mr.context)
-      fail(EINVAL, "the new PD is not of this context");
+    if (!belongs_to(mr.context, pd)) fail(EINVAL, "the new PD is not of this context");
     if (mr.device_memory) fail(EINVAL, "a region of device memory cannot be registered again");
     Region changed =
         moves ? make_region(pd, address, length, reinterpret_cast<uintptr_t>(address), access)
@@ -196,13 +195,18 @@ std::byte* range_of(ibv_dm* dm, uint64_t offset, size_t length) {
                                                                      : nullptr;
 }
 
+// Hardware copies whole 32-bit words, and a program that is tested here should run there.
+bool is_in_words(uint64_t offset, size_t length) { return (offset | length) % 4 == 0; }
+
 int copy_to_dm(ibv_dm* dm, uint64_t offset, const void* from, size_t length) noexcept {
+  if (!is_in_words(offset, length)) return EINVAL;
   std::byte* to = range_of(dm, offset, length);
   if (to != nullptr) std::memcpy(to, from, length);
   return to != nullptr ? 0 : EFAULT;
 }
 
 int copy_from_dm(void* to, ibv_dm* dm, uint64_t offset, size_t length) noexcept {
+  if (!is_in_words(offset, length)) return EINVAL;
   const std::byte* from = range_of(dm, offset, length);
   if (from != nullptr) std::memcpy(to, from, length);
   return from != nullptr ? 0 : EFAULT;

@@ -16,7 +16,8 @@ uint32_t create_flags(const ibv_qp_init_attr_ex& attributes) {
 bool sends(ibv_qp_type type) { return type != IBV_QPT_XRC_RECV; }
 bool receives(ibv_qp_type type) { return type != IBV_QPT_XRC_RECV && type != IBV_QPT_XRC_SEND; }
 
-void check_attributes(const Nic& nic, const ibv_qp_init_attr_ex& attributes) {
+void check_attributes(ibv_context* context, const ibv_qp_init_attr_ex& attributes) {
+  const Nic& nic = Context::of(context).nic();
   const ibv_qp_type type = attributes.qp_type;
   if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && receives(type)) {
     fail(EOPNOTSUPP, "QP type {} is not supported", static_cast<int>(type));
@@ -30,10 +31,10 @@ void check_attributes(const Nic& nic, const ibv_qp_init_attr_ex& attributes) {
     return object != nullptr && &object->nic == &nic;
   };
   if (!sends(type)) {
-    if (!has(attributes, IBV_QP_INIT_ATTR_XRCD) || attributes.xrcd == nullptr) {
-      fail(EINVAL, "an XRC target needs an XRC domain");
+    if (!has(attributes, IBV_QP_INIT_ATTR_XRCD) || !belongs_to(context, attributes.xrcd)) {
+      fail(EINVAL, "an XRC target needs an XRC domain of this context");
     }
-  } else if (!has(attributes, IBV_QP_INIT_ATTR_PD) || attributes.pd == nullptr ||
+  } else if (!has(attributes, IBV_QP_INIT_ATTR_PD) || !belongs_to(context, attributes.pd) ||
              !is_ours(Cq::of(attributes.send_cq))) {
     fail(EINVAL, "the QP needs a PD and a send CQ of this context");
   }
@@ -47,7 +48,7 @@ void check_attributes(const Nic& nic, const ibv_qp_init_attr_ex& attributes) {
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) noexcept {
   const auto make = [&] {
     Nic& nic = Context::of(context).nic();
-    check_attributes(nic, *attributes);
+    check_attributes(context, *attributes);
     auto qp = std::make_unique<Qp>(context, std::make_shared<QpCore>(nic, *attributes),
                                    attributes->qp_context);
     if (has(*attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
@@ -78,7 +79,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) noexcept {
         IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
     require_known(attributes->comp_mask, kNeeded | IBV_QP_OPEN_ATTR_CONTEXT, "comp_mask");
     if ((attributes->comp_mask & kNeeded) != kNeeded || attributes->qp_type != IBV_QPT_XRC_RECV ||
-        attributes->xrcd == nullptr) {
+        !belongs_to(context, attributes->xrcd)) {
       fail(EINVAL, "only an XRC target can be opened, by its number and its XRC domain");
     }
     const auto& targets = Xrcd::of(attributes->xrcd)->share->targets;

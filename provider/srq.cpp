@@ -15,11 +15,11 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attributes) n
     const auto type = (mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 ? attributes->srq_type : IBV_SRQT_BASIC;
     if (type > IBV_SRQT_XRC) fail(EOPNOTSUPP, "tag matching is not supported");
     const bool is_xrc = type == IBV_SRQT_XRC;
-    if ((mask & IBV_SRQ_INIT_ATTR_PD) == 0 || attributes->pd == nullptr)
-      fail(EINVAL, "an SRQ needs a PD");
-    if (is_xrc &&
-        ((mask & kForXrc) != kForXrc || attributes->xrcd == nullptr || attributes->cq == nullptr)) {
-      fail(EINVAL, "an XRC SRQ needs an XRC domain and a CQ");
+    if ((mask & IBV_SRQ_INIT_ATTR_PD) == 0 || !belongs_to(context, attributes->pd))
+      fail(EINVAL, "an SRQ needs a PD of this context");
+    if (is_xrc && ((mask & kForXrc) != kForXrc || !belongs_to(context, attributes->xrcd) ||
+                   attributes->cq == nullptr)) {
+      fail(EINVAL, "an XRC SRQ needs an XRC domain and a CQ of this context");
     }
     if (attributes->attr.max_wr == 0) fail(EINVAL, "an SRQ holds at least one request");
 

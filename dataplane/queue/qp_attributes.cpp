@@ -116,6 +116,7 @@ void check_values(const ibv_qp_attr& change, int mask) {
 
 void check_modification(ibv_qp_type type, ibv_qp_state from, const ibv_qp_attr& change, int mask) {
   if ((mask & IBV_QP_ALT_PATH) != 0) fail(EOPNOTSUPP, "RoCE has no alternate paths");
+  if ((mask & IBV_QP_RATE_LIMIT) != 0) fail(EOPNOTSUPP, "the device has no rate limits");
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? change.qp_state : from;
   const Transition transition = find_transition(from, to);
   const int required = transition.required & attributes_of(type) & ~never_required_of(type);

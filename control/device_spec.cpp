@@ -28,7 +28,7 @@ constexpr std::array<Key, 14> kKeys{{
     {"transport", kText, "roce|iwarp", "roce"},
     {"netdev", kRepeatedText},
     {"link", kText, "socket|dpdk", "socket|dpdk"},
-    {"roce", kText, "v2|v1|both", "v2"},
+    {"roce", kText, "v2|v1|both", "v2|v1|both"},
     {"exclusive", kNumber, "0|1", "0"},
     {"addr", kRepeatedText},
     {"profile", kText, "connectx|rxe|siw"},
@@ -157,6 +157,7 @@ void DeviceSpec::set(std::string_view key, std::string_view value) {
   if (key == "name") name = value;
   if (key == "netdev") netdevs.push_back(netdev_name(value));
   if (key == "link") link = choice == "dpdk" ? Link::kDpdk : Link::kSocket;
+  if (key == "roce") roce = choice == "v1" ? Roce::kV1 : choice == "v2" ? Roce::kV2 : Roce::kBoth;
   if (key == "addr") addresses.push_back(parse_prefix(value));
   if (key == "devargs") devargs = value;
   if (key == "queues" && to_number(value) != 1U) {
@@ -171,6 +172,9 @@ void DeviceSpec::finish() {
     fail(EINVAL, "devargs needs one netdev=NAME before it, to name the port's TAP twin");
   }
   if (link == Link::kDpdk && netdevs.empty()) fail(EINVAL, "link=dpdk needs netdev=NAME");
+  if (roce != Roce::kV2 && !netdevs.empty() && link != Link::kDpdk) {
+    fail(EINVAL, "RoCE v1 does not run over UDP: on a netdev it needs link=dpdk");
+  }
   if (!addresses.empty() && devargs.empty()) {
     fail(EINVAL, "addr is for the TAP twin of a devargs port: give a netdev its address with `ip`");
   }
@@ -182,6 +186,7 @@ std::string DeviceSpec::to_string() const {
   std::string text = "name=" + name;
   for (const std::string& netdev : netdevs) text += ",netdev=" + netdev;
   if (link == Link::kDpdk) text += ",link=dpdk";
+  if (roce != Roce::kV2) text += roce == Roce::kV1 ? ",roce=v1" : ",roce=both";
   for (const Prefix& prefix : addresses)
     text += fmt::format(",addr={}/{}", prefix.ip, prefix.length);
   if (!devargs.empty()) text += ",devargs=" + devargs;

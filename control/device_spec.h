@@ -13,6 +13,7 @@ inline constexpr size_t kMaxPorts = 8;
 // A device as a user asks for it. What is wrong with one throws EINVAL, with the remedy.
 struct DeviceSpec {
   enum class Link : uint8_t { kSocket, kDpdk };
+  enum class Roce : uint8_t { kV2, kV1, kBoth };
   struct Prefix {
     wire::Gid ip;
     uint8_t length = 0;
@@ -23,6 +24,7 @@ struct DeviceSpec {
   std::string name;
   std::vector<std::string> netdevs;  // None: the device is host-only.
   Link link = Link::kSocket;
+  Roce roce = Roce::kV2;
   std::vector<Prefix> addresses;
   std::string devargs;
 

@@ -28,6 +28,7 @@ enum class Type : uint32_t {
   kCmCommand,
   kDeviceEvent,
   kFirstPacket,
+  kDescribeRoute,
 };
 
 struct ReplyBase {
@@ -51,6 +52,16 @@ struct Leave {
 struct Describe {
   static constexpr Type kType = Type::kDescribe;
 
+  struct Reply : ReplyBase {};  // With a file of JSON.
+};
+
+// What rdma_resolve_addr() would decide.
+struct DescribeRoute {
+  static constexpr Type kType = Type::kDescribeRoute;
+  wire::Gid destination;
+  wire::Gid source;  // Unspecified: Linux chooses.
+  uint32_t scope = 0;
+  uint8_t tos = 0;
   struct Reply : ReplyBase {};  // With a file of JSON.
 };
 

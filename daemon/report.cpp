@@ -58,22 +58,59 @@ Json describe_device(const netdev::Host& host, const Device& device) {
   return json;
 }
 
+void add_cm_ids(Json& report, const cm::Manager& manager) {
+  report["listeners"] = Json::array();
+  report["connections"] = Json::array();
+  for (const auto& [handle, id] : manager.ids()) {
+    Json entry{{"address", to_text(id.local.ip).data()}, {"port", id.local.port}};
+    if (id.state == cm::Id::State::kListening) report["listeners"].push_back(entry);
+    if (!id.has_connection()) continue;
+    entry["peer_address"] = to_text(id.remote.ip).data();
+    entry["peer_port"] = id.remote.port;
+    report["connections"].push_back(entry);
+  }
+}
+
+std::vector<Device*> devices_in(Fabric& fabric, const Fabric::View* view) {
+  fabric.follow_host();
+  if (view == nullptr) return fabric.devices();
+  std::vector<Device*> devices;
+  for (const auto& device : view->devices) {
+    if (device->sysfs() != nullptr) devices.push_back(device.get());
+  }
+  return devices;
+}
+
+std::string to_string(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 }  // namespace
 
 std::string describe(Fabric& fabric, const Fabric::View* view) {
-  fabric.follow_host();
-  std::vector<Device*> devices = fabric.devices();
-  if (view != nullptr) {
-    devices.clear();
-    for (const auto& device : view->devices) {
-      if (device->sysfs() != nullptr) devices.push_back(device.get());
-    }
-  }
   Json report{{"fabric", fabric.services().directory.fabric()}, {"devices", Json::array()}};
-  for (const Device* device : devices) {
+  for (const Device* device : devices_in(fabric, view)) {
     report["devices"].push_back(describe_device(fabric.services().host, *device));
   }
-  return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+  add_cm_ids(report, fabric.manager());
+  return to_string(report);
+}
+
+std::string describe_route(Fabric& fabric, const Fabric::View* view,
+                           const control::DescribeRoute& request) {
+  netdev::View ids;
+  for (const Device* device : devices_in(fabric, view)) ids.push_back(device->id());
+  netdev::NetdevMap& netdevs = fabric.services().netdevs;
+  const netdev::Resolution route =
+      netdevs.resolve(ids, {request.destination, request.source, request.scope, request.tos});
+  return to_string({{"destination", to_text(request.destination).data()},
+                    {"source", to_text(route.path.source).data()},
+                    {"netdev", netdev_name(fabric.services().host, route.path.ifindex)},
+                    {"device", netdevs.device(route.path.device).name},
+                    {"port", route.path.port},
+                    {"gid_index", route.gid_index},
+                    {"next_hop", to_text(route.next_hop).data()},
+                    {"mtu", wire::mtu_bytes(route.mtu)}});
 }
 
 }  // namespace softrnic::daemon

@@ -10,4 +10,8 @@ namespace softrnic::daemon {
 // JSON.
 std::string describe(Fabric& fabric, const Fabric::View* view);
 
+// Where traffic to an address would leave, among the same devices. Throws if it could not.
+std::string describe_route(Fabric& fabric, const Fabric::View* view,
+                           const control::DescribeRoute& request);
+
 }  // namespace softrnic::daemon

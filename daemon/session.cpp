@@ -61,6 +61,9 @@ void Session::on_readable() {
 Message Session::answer(const Message& request) {
   if (!has_joined_) return join(request);
   if (request.is<Describe>()) return as_file(describe(fabric_, view_.get()));
+  if (request.is<DescribeRoute>()) {
+    return as_file(describe_route(fabric_, view_.get(), request.fixed<DescribeRoute>()));
+  }
   if (!view_) fail(EPROTO, "that request needs devices");
   switch (static_cast<Type>(request.type)) {
     case Type::kAttachEngine: return attach(request.text<AttachEngine>());

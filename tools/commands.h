@@ -18,12 +18,20 @@ struct Selection {
   std::string encoded_specs() const;
 };
 
+// Addresses as `ip` takes them. A link-local one ends in %NETDEV.
+struct RouteQuestion {
+  std::string destination;
+  std::string source;
+  unsigned tos = 0;
+};
+
 enum class EnvFormat : uint8_t { kPlain, kExport, kJson };
 
 // Becomes the command. It returns only if that cannot be run, with the status that a shell gives.
 int run(const Selection& selection, const std::vector<std::string>& command);
 void print_environment(const Selection& selection, EnvFormat format);
 void print_devices(const Selection& selection, bool as_json);
+void print_route(const Selection& selection, const RouteQuestion& question, bool as_json);
 void print_counters(const std::string& fabric, bool as_json);
 
 // In the foreground, until a signal.

@@ -14,6 +14,7 @@ constexpr int kRunFailedStatus = 125;  // As with env(1), so that it differs fro
 constexpr const char* kSpecHelp = R"(A SPEC is comma-separated key=value:
   netdev=NAME        the netdev of a port; repeat it for more ports (none: host-only)
   link=socket|dpdk   UDP sockets, or DPDK: af_packet on the netdev unless devargs is given
+  roce=v2|v1|both    the RoCE versions; v1 on a netdev needs link=dpdk
   name=NAME          the device's name (roce0 if host-only, else roce_NETDEV)
   addr=IP/LENGTH     an address for the TAP twin of a devargs port; may repeat
   devargs=ARGS       DPDK device arguments; comes last, and netdev names the TAP twin
@@ -26,6 +27,7 @@ Examples:
 struct Options {
   Selection selection;
   std::vector<std::string> command;
+  RouteQuestion route;
   bool json = false;
   bool exported = false;
   bool on_demand = false;
@@ -66,6 +68,16 @@ void describe_commands(CLI::App& app, Options& options) {
   add_command(app, "devices", "Lists devices, with their ports and GIDs", options)
       .add_flag("--json", options.json, "Prints JSON");
 
+  CLI::App& route = add_command(app, "route", "Shows which device reaches an address", options);
+  route
+      .add_option("DEST", options.route.destination, "An IP address; link-local ones take %NETDEV")
+      ->required();
+  route.add_option("--from", options.route.source, "The source address")->type_name("SRC");
+  route.add_option("--tos", options.route.tos, "The type of service")
+      ->type_name("N")
+      ->check(CLI::Range(0, 255).description(""));
+  route.add_flag("--json", options.json, "Prints JSON");
+
   CLI::App& stat = *app.add_subcommand("stat", "Shows the counters of a running fabric");
   add_fabric_option(stat, options);
   stat.add_flag("--json", options.json, "Prints JSON");
@@ -84,6 +96,7 @@ int dispatch(const std::string& name, const Options& options) {
   const Selection& selection = options.selection;
   if (name == "run") return run(selection, options.command);
   if (name == "devices") print_devices(selection, options.json);
+  if (name == "route") print_route(selection, options.route, options.json);
   if (name == "stat") print_counters(selection.fabric, options.json);
   if (name == "env") {
     const EnvFormat plain = options.exported ? EnvFormat::kExport : EnvFormat::kPlain;

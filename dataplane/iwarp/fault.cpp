@@ -1,0 +1,86 @@
+#include "dataplane/iwarp/fault.h"
+
+#include "base/log.h"
+
+namespace softrnic::iwarp {
+namespace {
+
+using queue::KeyError;
+using wire::ErrorType;
+
+Cause cause_of(Checker checker, KeyError error, bool wraps) {
+  using enum Cause;
+  const bool is_ddp = checker == Checker::kDdp;
+  switch (error) {
+    case KeyError::kWrongDomain:
+    case KeyError::kWrongQp: return is_ddp ? kTaggedForeignStag : kForeignStag;
+    case KeyError::kOutOfBounds:
+      if (wraps) return is_ddp ? kTaggedOffsetWraps : kOffsetWraps;
+      return is_ddp ? kTaggedOutOfBounds : kOutOfBounds;
+    case KeyError::kNoPermission: return is_ddp ? kTaggedInvalidStag : kNoAccessRight;
+    default: return is_ddp ? kTaggedInvalidStag : kInvalidStag;
+  }
+}
+
+struct Access {
+  uint64_t length;
+  uint64_t address;
+  uint32_t rkey;
+};
+
+std::optional<Access> access_of(const Segment& segment) {
+  if (segment.opcode == RdmapOpcode::kWrite) {
+    return Access{segment.payload.size(), segment.offset, segment.stag};
+  }
+  if (segment.opcode == RdmapOpcode::kReadRequest) {
+    const auto read = load_prefix<wire::ReadRequest>(segment.payload);
+    return Access{read.size.value(), read.source_offset.value(), read.source_stag.value()};
+  }
+  if (segment.opcode != RdmapOpcode::kAtomicRequest) return std::nullopt;
+  const auto atomic = load_prefix<wire::AtomicRequest>(segment.payload);
+  return Access{sizeof(uint64_t), atomic.offset.value(), atomic.stag.value()};
+}
+
+}  // namespace
+
+Fault refuse_access(Checker checker, KeyError error, uint64_t address, uint64_t length) noexcept {
+  return {cause_of(checker, error, address + length < address), describe(error)};
+}
+
+ibv_wc_status status_for(Cause cause) noexcept {
+  switch (type_of(cause)) {
+    case ErrorType::kRemoteProtection:
+    case ErrorType::kTaggedBuffer: return IBV_WC_REM_ACCESS_ERR;
+    case ErrorType::kRemoteOperation:
+    case ErrorType::kUntaggedBuffer: return IBV_WC_REM_INV_REQ_ERR;
+  }
+  return IBV_WC_REM_OP_ERR;
+}
+
+ibv_event_type event_for(Cause cause) noexcept {
+  const ibv_wc_status status = status_for(cause);
+  if (status == IBV_WC_REM_ACCESS_ERR) return IBV_EVENT_QP_ACCESS_ERR;
+  return status == IBV_WC_REM_INV_REQ_ERR ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_FATAL;
+}
+
+void log_refusal(uint32_t qp_number, const Fault& fault, ConstBytes culprit) noexcept {
+  const auto segment = wire::parse_segment(culprit);
+  if (!segment) {
+    log::warn("QP {:#x}: terminated the stream: {}", qp_number, fault.reason);
+  } else if (const auto access = access_of(*segment)) {
+    log::warn("QP {:#x}: refused the peer's {} of {} bytes at {:#x} with rkey {:#x}: {}", qp_number,
+              segment->info().name, access->length, access->address, access->rkey, fault.reason);
+  } else {
+    log::warn("QP {:#x}: refused the peer's {}: {}", qp_number, segment->info().name, fault.reason);
+  }
+}
+
+void log_terminate(uint32_t qp_number, const wire::Terminate& terminate) noexcept {
+  const auto code = static_cast<unsigned>(terminate.cause);
+  log::warn("QP {:#x}: the peer terminated the stream{}{}: {} (layer {}, type {}, code {})",
+            qp_number, terminate.culprit ? " at our " : "",
+            terminate.culprit ? terminate.culprit->info().name : "", describe(terminate.cause),
+            code >> 12, code >> 8 & 0xf, code & 0xff);
+}
+
+}  // namespace softrnic::iwarp

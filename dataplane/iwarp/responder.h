@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vector>
+
+#include "dataplane/iwarp/fpdu_writer.h"
+
+namespace softrnic::iwarp {
+
+// Answers the peer's READs and atomics, in order.
+class Responder {
+ public:
+  Responder(queue::WorkQueues& qp, FpduWriter& writer, size_t depth);
+
+  // `segment` is parsed from `ulpdu`.
+  Verdict receive(const Segment& segment, ConstBytes ulpdu) noexcept;
+
+  bool has_output() const noexcept { return head_ != tail_; }
+  bool is_within_message() const noexcept { return is_within_message_; }
+  // Stages one FPDU. A fault is that of current_request().
+  Verdict send_next() noexcept;
+  ConstBytes current_request() noexcept { return at(head_).ulpdu(); }
+
+ private:
+  // It is kept as it came, for a Terminate to quote. A READ is advanced as its data leaves.
+  struct Request {
+    std::array<std::byte, sizeof(wire::UntaggedHeader) + sizeof(wire::AtomicRequest)> bytes;
+    uint8_t size = 0;
+    bool is_atomic = false;
+    bool is_executed = false;  // Of an atomic.
+    uint64_t original = 0;
+
+    ConstBytes ulpdu() const noexcept { return std::span(bytes).first(size); }
+    std::byte* body() noexcept { return &bytes[sizeof(wire::UntaggedHeader)]; }
+  };
+
+  Request& at(uint64_t position) noexcept { return requests_[position % requests_.size()]; }
+  Result<uintptr_t, Fault> admit(uint32_t stag, uint64_t address, uint64_t length,
+                                 unsigned access) noexcept;
+  Result<uintptr_t, Fault> admit(const wire::ReadRequest& read) noexcept;
+  Verdict execute_atomic(Request& request) noexcept;
+  Verdict send_read_data(Request& request) noexcept;
+
+  queue::WorkQueues& qp_;
+  FpduWriter& writer_;
+  std::vector<Request> requests_;
+  uint64_t head_ = 0;
+  uint64_t tail_ = 0;
+  bool is_within_message_ = false;
+};
+
+}  // namespace softrnic::iwarp

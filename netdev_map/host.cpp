@@ -54,7 +54,7 @@ void check_answer(int error, std::string_view action) {
 bool Netdev::is_up() const { return (flags & IFF_UP) != 0; }
 bool Netdev::has_carrier() const { return is_up() && (flags & IFF_LOWER_UP) != 0; }
 
-Host::Host() : changes_(kChanges) {
+Host::Host() : changes_(kChanges), has_ipv6_(Fd(sys::socket(AF_INET6, SOCK_DGRAM))) {
   load_netdevs();
   load_addresses();
 }
@@ -79,6 +79,7 @@ void Host::load_addresses() {
   addresses_.clear();
   Request request(RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{});
   const auto add = [this](const ifaddrmsg& header, const Attributes& attributes) {
+    if (header.ifa_family == AF_INET6 && !has_ipv6_) return;
     // On a point-to-point link, IFA_ADDRESS is the peer's.
     const auto ip = attributes.ip(attributes.find(IFA_LOCAL).empty() ? IFA_ADDRESS : IFA_LOCAL);
     if (ip && (header.ifa_flags & IFA_F_TENTATIVE) == 0 && !ip->is_multicast()) {
@@ -162,6 +163,15 @@ void Host::solicit(const Address& address) {
   set_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, address.ifindex);
   const auto to = wire::SocketAddress::make(address.ip, kDiscardPort, address.ifindex);
   sys::send(socket.get(), nullptr, 0, MSG_DONTROUTE, &to, to.size());
+}
+
+// A new socket starts with the sysctl's value, and needs no /proc.
+bool Host::binds_ipv6_only() {
+  const Fd probe(sys::socket(AF_INET6, SOCK_DGRAM));
+  int is_on = 0;
+  socklen_t size = sizeof is_on;
+  return probe && ::getsockopt(probe.get(), IPPROTO_IPV6, IPV6_V6ONLY, &is_on, &size) == 0 &&
+         is_on != 0;
 }
 
 void Host::bring_up(uint32_t ifindex) {

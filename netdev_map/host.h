@@ -82,6 +82,9 @@ class Host {
   // Makes Linux resolve or confirm a neighbour.
   static void solicit(const Address& address);
 
+  // The sysctl bindv6only.
+  static bool binds_ipv6_only();
+
   // These need CAP_NET_ADMIN.
   void bring_up(uint32_t ifindex);
   void add_address(const Address& address, uint8_t prefix_length);
@@ -94,6 +97,7 @@ class Host {
   Netlink kernel_;
   std::map<uint32_t, Netdev> netdevs_;
   std::vector<Address> addresses_;
+  bool has_ipv6_;  // A sandbox may refuse IPv6 sockets though the netdevs have such addresses.
   bool has_news_ = false;
 };
 

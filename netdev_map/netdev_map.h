@@ -54,6 +54,7 @@ class NetdevMap final : public Resolver {
   Resolution resolve(const View& view, const RouteQuery& query) override;
   Resolution reply_to(const wire::Path& arrival) override;
   bool reaches(const Resolution& resolution, bool solicits) override;
+  bool binds_ipv6_only() override { return Host::binds_ipv6_only(); }
 
   // For an address handle: the program has chosen the port and the GIDs itself.
   Resolution resolve_gids(wire::DeviceId id, uint8_t port, uint8_t gid_index,

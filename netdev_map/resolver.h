@@ -32,6 +32,9 @@ class Resolver {
 
   // Whether the next hop's MAC address is known. If not, and `solicits`, it is asked for.
   virtual bool reaches(const Resolution& resolution, bool solicits) = 0;
+
+  // Whether an IPv6 wildcard leaves IPv4 alone unless the program says otherwise: bindv6only.
+  virtual bool binds_ipv6_only() { return false; }
 };
 
 }  // namespace softrnic::netdev

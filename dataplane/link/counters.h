@@ -7,8 +7,8 @@
 
 namespace softrnic::link {
 
-enum class LinkKind : uint8_t { kRing, kUdp, kDpdk };
-inline constexpr std::array<std::string_view, 3> kLinkNames{"ring", "udp", "dpdk"};
+enum class LinkKind : uint8_t { kRing, kUdp, kDpdk, kTcp };
+inline constexpr std::array<std::string_view, 4> kLinkNames{"ring", "udp", "dpdk", "tcp"};
 
 // Kept for each link. Bytes are those of transport packets, from the BTH to the padding.
 enum class Traffic : uint8_t { kTxPackets, kTxBytes, kRxPackets, kRxBytes, kTxDropped, kRxDropped };

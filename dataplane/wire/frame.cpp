@@ -14,12 +14,13 @@ bool carries_udp(const Ipv6Header& ip) {
   return ip.version_class_flow.value() >> 28 == 6 && ip.next_header == kUdpProtocol;
 }
 
-bool is_consistent(const Ipv4Header& ip, size_t udp_length) {
-  return ip.total_length.value() == sizeof ip + udp_length && internet_checksum(ip) == Be16(0);
+bool is_consistent(const Ipv4Header& ip, size_t udp_length, IpChecksum checksum) {
+  return ip.total_length.value() == sizeof ip + udp_length &&
+         (checksum == IpChecksum::kOffloaded || internet_checksum(ip) == Be16(0));
 }
 
 // A mapped address would pass for the GID of an IPv4 peer (RFC 4942, 2.2).
-bool is_consistent(const Ipv6Header& ip, size_t udp_length) {
+bool is_consistent(const Ipv6Header& ip, size_t udp_length, IpChecksum /*checksum*/) {
   return ip.payload_length.value() == udp_length && !ip.source.is_ipv4() &&
          !ip.destination.is_ipv4();
 }
@@ -40,30 +41,58 @@ void read_fields(const Ipv6Header& ip, Envelope& envelope) {
   envelope.path.hop_limit = ip.hop_limit;
 }
 
+bool fits_packet_and_icrc(size_t length) {
+  return length >= sizeof(Bth) + kIcrcSize && length <= kMaxPacketSize + kIcrcSize;
+}
+
 // The UDP checksum is not looked at: senders should leave it zero, and the ICRC covers more.
 template <typename IpHeader>
-Result<Frame, FrameError> parse_datagram(const EthernetHeader& ethernet, ConstBytes bytes) {
+Result<Frame, FrameError> parse_datagram(const LinkHeader& link, IpChecksum checksum) {
+  const ConstBytes bytes = link.payload;
   if (bytes.size() < sizeof(IpHeader) + sizeof(UdpHeader)) return FrameError::kNotRoce;
   const auto ip = load<IpHeader>(bytes.data());
   const auto udp = load<UdpHeader>(bytes.data() + sizeof ip);
   if (!carries_udp(ip) || udp.destination_port != Be16(kRoceUdpPort)) return FrameError::kNotRoce;
 
   const size_t length = udp.length.value();
-  if (!is_consistent(ip, length) || length > bytes.size() - sizeof ip ||
-      length < sizeof udp + sizeof(Bth) + kIcrcSize ||
-      length > sizeof udp + kMaxPacketSize + kIcrcSize) {
+  if (!is_consistent(ip, length, checksum) || length > bytes.size() - sizeof ip ||
+      length < sizeof udp || !fits_packet_and_icrc(length - sizeof udp)) {
     return FrameError::kMalformed;
   }
 
-  Frame frame;
+  Frame frame{{link.source, link.destination}};
   frame.packet = bytes.subspan(sizeof ip + sizeof udp, length - sizeof udp - kIcrcSize);
   const auto icrc = load<Icrc>(frame.packet.data() + frame.packet.size());
   if (icrc != compute_icrc(ip, udp, frame.packet)) return FrameError::kBadIcrc;
-  frame.source_mac = ethernet.source;
-  frame.destination_mac = ethernet.destination;
   frame.flow.source_port = udp.source_port.value();
   read_fields(ip, frame);
   return frame;
+}
+
+Result<Frame, FrameError> parse_v1(const LinkHeader& link) {
+  if (link.payload.size() < sizeof(Grh)) return FrameError::kMalformed;
+  const auto grh = load<Grh>(link.payload.data());
+  const size_t length = grh.payload_length.value();
+  if (grh.version_class_flow.value() >> 28 != 6 || grh.next_header != Grh::kBthFollows ||
+      length > link.payload.size() - sizeof grh || !fits_packet_and_icrc(length)) {
+    return FrameError::kMalformed;
+  }
+
+  Frame frame{{link.source, link.destination}};
+  frame.packet = link.payload.subspan(sizeof grh, length - kIcrcSize);
+  const auto icrc = load<Icrc>(frame.packet.data() + frame.packet.size());
+  if (icrc != compute_icrc(grh, frame.packet)) return FrameError::kBadIcrc;
+  frame.path.version = RoceVersion::kV1;
+  read_fields(grh, frame);
+  return frame;
+}
+
+size_t seal_v1(std::byte* frame, const Envelope& envelope, size_t packet_size) {
+  const Grh grh = make_grh(envelope.path, packet_size);
+  std::byte* out = store(frame, EthernetHeader{envelope.destination_mac, envelope.source_mac,
+                                               EthernetHeader::kRoceV1});
+  out = store(out, grh);
+  return store(out + packet_size, compute_icrc(grh, {out, packet_size})) - frame;
 }
 
 template <typename IpHeader>
@@ -78,28 +107,60 @@ size_t seal(std::byte* frame, const Envelope& envelope, Be16 type, const IpHeade
 
 }  // namespace
 
-Result<Frame, FrameError> parse_frame(ConstBytes bytes) noexcept {
-  if (bytes.size() < sizeof(EthernetHeader)) return FrameError::kNotRoce;
-  const auto ethernet = load<EthernetHeader>(bytes.data());
-  const ConstBytes rest = bytes.subspan(sizeof ethernet);
-  if (ethernet.type == EthernetHeader::kIpv4) return parse_datagram<Ipv4Header>(ethernet, rest);
-  if (ethernet.type == EthernetHeader::kIpv6) return parse_datagram<Ipv6Header>(ethernet, rest);
+LinkHeader parse_link_header(ConstBytes bytes) noexcept {
+  if (bytes.size() < sizeof(EthernetHeader)) return {};
+  LinkHeader link{load<EthernetHeader>(bytes.data()), 0, bytes.subspan(sizeof(EthernetHeader))};
+  if (link.type == EthernetHeader::kVlan && link.payload.size() >= sizeof(VlanTag)) {
+    const auto tag = load<VlanTag>(link.payload.data());
+    link.vlan = tag.priority_id.value() & VlanTag::kIdMask;
+    link.type = tag.type;
+    link.payload = link.payload.subspan(sizeof tag);
+  }
+  return link;
+}
+
+Result<Frame, FrameError> parse_frame(const LinkHeader& link, IpChecksum checksum) noexcept {
+  if (link.type == EthernetHeader::kIpv4) return parse_datagram<Ipv4Header>(link, checksum);
+  if (link.type == EthernetHeader::kIpv6) return parse_datagram<Ipv6Header>(link, checksum);
+  if (link.type == EthernetHeader::kRoceV1) return parse_v1(link);
   return FrameError::kNotRoce;
 }
 
 size_t frame_headroom(const Path& path) noexcept {
+  if (path.is_v1()) return sizeof(EthernetHeader) + sizeof(Grh);
   return sizeof(EthernetHeader) + sizeof(UdpHeader) +
          (path.source.is_ipv4() ? sizeof(Ipv4Header) : sizeof(Ipv6Header));
 }
 
-size_t seal_frame(std::byte* frame, const Envelope& envelope, size_t packet_size) noexcept {
+size_t seal_frame(std::byte* frame, const Envelope& envelope, size_t packet_size,
+                  IpChecksum checksum) noexcept {
   const Path& path = envelope.path;
+  if (path.is_v1()) return seal_v1(frame, envelope, packet_size);
   if (path.source.is_ipv4()) {
-    const Ipv4Header ip = make_ipv4_header(path, envelope.flow.ipv4_id, packet_size);
+    const Ipv4Header ip = make_ipv4_header(path, envelope.flow.ipv4_id, packet_size, checksum);
     return seal(frame, envelope, EthernetHeader::kIpv4, ip, packet_size);
   }
   const Ipv6Header ip = make_ipv6_header(path, packet_size);
   return seal(frame, envelope, EthernetHeader::kIpv6, ip, packet_size);
+}
+
+void insert_vlan_tag(std::byte* frame, uint16_t vlan, uint8_t priority) noexcept {
+  auto ethernet = load<EthernetHeader>(frame);
+  const VlanTag tag{Be16(priority << VlanTag::kPriorityShift | vlan), ethernet.type};
+  ethernet.type = EthernetHeader::kVlan;
+  store(store(frame - sizeof tag, ethernet), tag);
+}
+
+MacAddress multicast_mac(const Gid& group) noexcept {
+  const auto [first, second, third, fourth] = group.ipv4();
+  if (!group.is_ipv4()) return {0x33, 0x33, first, second, third, fourth};
+  return {0x01, 0x00, 0x5e, static_cast<uint8_t>(second & 0x7f), third, fourth};
+}
+
+std::optional<MacAddress> embedded_mac(const Gid& gid) noexcept {
+  const auto id = std::span(gid.bytes).last<8>();
+  if (!gid.is_link_local() || id[3] != 0xff || id[4] != 0xfe) return std::nullopt;
+  return MacAddress{static_cast<uint8_t>(id[0] ^ 0x02), id[1], id[2], id[5], id[6], id[7]};
 }
 
 uint16_t source_port_for(const Path& path, Qpn destination) noexcept {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Whole RoCE v2 Ethernet frames, for the links that see them.
+// Whole RoCE Ethernet frames, for the links that see them.
 
 #include "base/result.h"
 #include "dataplane/wire/network_headers.h"
@@ -23,14 +23,34 @@ struct Frame : Envelope {
   ConstBytes packet;  // At least a BTH. Its ICRC has been checked.
 };
 
-Result<Frame, FrameError> parse_frame(ConstBytes bytes) noexcept;
+// The start of any frame, with one 802.1Q tag if it has that.
+struct LinkHeader : EthernetHeader {
+  uint16_t vlan = 0;
+  ConstBytes payload;  // Of the kind that `type` says.
+};
+
+// Of a frame that is too short, the payload is empty.
+LinkHeader parse_link_header(ConstBytes bytes) noexcept;
+Result<Frame, FrameError> parse_frame(const LinkHeader& link, IpChecksum checksum) noexcept;
+inline Result<Frame, FrameError> parse_frame(ConstBytes bytes) noexcept {
+  return parse_frame(parse_link_header(bytes), IpChecksum::kInSoftware);
+}
 
 // Where the transport packet starts in a frame on this path.
 size_t frame_headroom(const Path& path) noexcept;
 
 // Writes the headers and the ICRC around a packet that lies frame_headroom() bytes into `frame`.
 // Returns the size of the frame.
-size_t seal_frame(std::byte* frame, const Envelope& envelope, size_t packet_size) noexcept;
+size_t seal_frame(std::byte* frame, const Envelope& envelope, size_t packet_size,
+                  IpChecksum checksum = IpChecksum::kInSoftware) noexcept;
+
+// Tags a frame, which then starts sizeof(VlanTag) bytes earlier. The ICRC does not cover the tag.
+void insert_vlan_tag(std::byte* frame, uint16_t vlan, uint8_t priority) noexcept;
+
+// RFC 1112, 6.4 and RFC 2464, 7
+MacAddress multicast_mac(const Gid& group) noexcept;
+// The MAC address inside a link-local GID, if it was made from one (RFC 4291, appendix A).
+std::optional<MacAddress> embedded_mac(const Gid& gid) noexcept;
 
 // Switches spread flows over their paths by the UDP source port, so each connection has its own,
 // from the range 0xc000 to 0xffff.

@@ -11,17 +11,31 @@ uint32_t crc32(uint32_t crc, ConstBytes bytes) {
   return crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
 }
 
-template <typename IpHeader>
-Icrc compute_masked(const IpHeader& ip, UdpHeader udp, ConstBytes packet) {
+template <typename Network>
+Icrc compute_masked(const Network& network, ConstBytes packet) {
   struct {
     Be64 in_place_of_lrh{~uint64_t{0}};
-    IpHeader ip;
-    UdpHeader udp;
+    Network network;
     Bth bth;
-  } masked{.ip = ip, .udp = udp, .bth = load<Bth>(packet.data())};
-  masked.udp.checksum = Be16(0xffff);
+  } masked{.network = network, .bth = load<Bth>(packet.data())};
   masked.bth.fecn_becn = 0xff;
   return std::bit_cast<Icrc>(crc32(crc32(0, bytes_of(masked)), packet.subspan(sizeof(Bth))));
+}
+
+template <typename IpHeader>
+Icrc compute_masked(const IpHeader& ip, UdpHeader udp, ConstBytes packet) {
+  udp.checksum = Be16(0xffff);
+  const struct {
+    IpHeader ip;
+    UdpHeader udp;
+  } network{ip, udp};
+  return compute_masked(network, packet);
+}
+
+Ipv6Header mask(Ipv6Header ip) {
+  ip.version_class_flow = Be32(ip.version_class_flow.value() | 0x0fff'ffff);
+  ip.hop_limit = 0xff;
+  return ip;
 }
 
 // Polynomials over GF(2) modulo the CRC's, reflected: bit 31 is the constant term.
@@ -63,10 +77,11 @@ Icrc compute_icrc(const Ipv4Header& ip, const UdpHeader& udp, ConstBytes packet)
 }
 
 Icrc compute_icrc(const Ipv6Header& ip, const UdpHeader& udp, ConstBytes packet) noexcept {
-  Ipv6Header masked = ip;
-  masked.version_class_flow = Be32(ip.version_class_flow.value() | 0x0fff'ffff);
-  masked.hop_limit = 0xff;
-  return compute_masked(masked, udp, packet);
+  return compute_masked(mask(ip), udp, packet);
+}
+
+Icrc compute_icrc(const Grh& grh, ConstBytes packet) noexcept {
+  return compute_masked(mask(grh), packet);
 }
 
 Icrc compute_icrc(const Path& path, Flow flow, ConstBytes packet) noexcept {

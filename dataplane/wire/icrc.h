@@ -1,7 +1,7 @@
 #pragma once
 
-// The invariant CRC of RoCE v2 (IBTA vol. 1, A17.3.3): a CRC-32 from the IP header to the last pad
-// byte, with ones in place of the fields that routers may change.
+// The invariant CRC of RoCE (IBTA vol. 1, 7.8.1 and A17.3.3): a CRC-32 from the GRH or IP header to
+// the last pad byte, with ones in place of the fields that routers may change.
 
 #include <optional>
 
@@ -15,6 +15,7 @@ using Icrc = std::array<std::byte, kIcrcSize>;
 // `packet` holds at least a BTH.
 Icrc compute_icrc(const Ipv4Header& ip, const UdpHeader& udp, ConstBytes packet) noexcept;
 Icrc compute_icrc(const Ipv6Header& ip, const UdpHeader& udp, ConstBytes packet) noexcept;
+Icrc compute_icrc(const Grh& grh, ConstBytes packet) noexcept;
 
 // For a packet whose IP and UDP headers the kernel writes, with DF and without options.
 Icrc compute_icrc(const Path& path, Flow flow, ConstBytes packet) noexcept;

@@ -9,14 +9,15 @@ uint16_t udp_length(size_t packet_size) {
 
 }  // namespace
 
-Ipv4Header make_ipv4_header(const Path& path, uint16_t id, size_t packet_size) noexcept {
+Ipv4Header make_ipv4_header(const Path& path, uint16_t id, size_t packet_size,
+                            IpChecksum checksum) noexcept {
   Ipv4Header header{.tos = path.traffic_class,
                     .total_length = Be16(sizeof(Ipv4Header) + udp_length(packet_size)),
                     .id = Be16(id),
                     .ttl = path.hop_limit,
                     .source = path.source.ipv4(),
                     .destination = path.destination.ipv4()};
-  header.checksum = internet_checksum(header);
+  if (checksum == IpChecksum::kInSoftware) header.checksum = internet_checksum(header);
   return header;
 }
 
@@ -27,6 +28,13 @@ Ipv6Header make_ipv6_header(const Path& path, size_t packet_size) noexcept {
           .hop_limit = path.hop_limit,
           .source = path.source,
           .destination = path.destination};
+}
+
+Grh make_grh(const Path& path, size_t packet_size) noexcept {
+  Grh grh{make_ipv6_header(path, packet_size)};
+  grh.payload_length = Be16(packet_size + kIcrcSize);
+  grh.next_header = Grh::kBthFollows;
+  return grh;
 }
 
 UdpHeader make_udp_header(uint16_t source_port, size_t packet_size) noexcept {
@@ -42,7 +50,9 @@ Be16 internet_checksum(const Ipv4Header& header) noexcept {
 
 std::array<std::byte, 40> make_grh_area(const Path& arrival, size_t packet_size) noexcept {
   std::array<std::byte, 40> area{};
-  if (arrival.source.is_ipv4()) {
+  if (arrival.is_v1()) {
+    store(area.data(), make_grh(arrival, packet_size));
+  } else if (arrival.source.is_ipv4()) {
     store(&area[area.size() - sizeof(Ipv4Header)], make_ipv4_header(arrival, 0, packet_size));
   } else {
     store(area.data(), make_ipv6_header(arrival, packet_size));

@@ -1,6 +1,6 @@
 #pragma once
 
-// The headers under RoCE v2 (IBTA vol. 1, annex A17).
+// The headers under RoCE v1 and v2 (IBTA vol. 1, annexes A16 and A17).
 
 #include "base/bytes.h"
 #include "dataplane/wire/packet.h"
@@ -15,9 +15,19 @@ inline constexpr size_t kIcrcSize = 4;
 struct EthernetHeader {
   static constexpr Be16 kIpv4{0x0800};
   static constexpr Be16 kIpv6{0x86dd};
+  static constexpr Be16 kRoceV1{0x8915};
+  static constexpr Be16 kVlan{0x8100};
 
   MacAddress destination{};
   MacAddress source{};
+  Be16 type;
+};
+
+struct VlanTag {  // IEEE 802.1Q, 9.6. It follows an Ethernet header of type kVlan.
+  static constexpr uint16_t kIdMask = 0x0fff;
+  static constexpr int kPriorityShift = 13;
+
+  Be16 priority_id;
   Be16 type;
 };
 
@@ -47,6 +57,10 @@ struct Ipv6Header {  // RFC 8200
   Gid destination;
 };
 
+struct Grh : Ipv6Header {  // Global Route Header: IBTA vol. 1, 8.3
+  static constexpr uint8_t kBthFollows = 0x1b;
+};
+
 struct UdpHeader {  // RFC 768
   Be16 source_port;
   Be16 destination_port{kRoceUdpPort};
@@ -62,9 +76,14 @@ struct Flow {
   uint16_t ipv4_id = 0;
 };
 
+// Who computes or checks the checksum of an IPv4 header.
+enum class IpChecksum : uint8_t { kInSoftware, kOffloaded };
+
 // `packet_size` is that of the transport packet; the lengths in the headers add the ICRC.
-Ipv4Header make_ipv4_header(const Path& path, uint16_t id, size_t packet_size) noexcept;
+Ipv4Header make_ipv4_header(const Path& path, uint16_t id, size_t packet_size,
+                            IpChecksum checksum = IpChecksum::kInSoftware) noexcept;
 Ipv6Header make_ipv6_header(const Path& path, size_t packet_size) noexcept;
+Grh make_grh(const Path& path, size_t packet_size) noexcept;
 UdpHeader make_udp_header(uint16_t source_port, size_t packet_size) noexcept;
 
 // RFC 1071. It is zero over a header whose checksum field is right.
@@ -72,6 +91,13 @@ Be16 internet_checksum(const Ipv4Header& header) noexcept;
 
 // The 40 bytes before the payload in a UD receive buffer. An IPv4 header takes the last 20.
 std::array<std::byte, 40> make_grh_area(const Path& arrival, size_t packet_size) noexcept;
+
+// The priority that Linux gives to IPv4 packets with this TOS, by its bits for low delay and for
+// throughput. A VLAN's egress-qos-map turns that into the priority in the tag.
+constexpr uint8_t priority_for_tos(uint8_t tos) {
+  constexpr std::array<uint8_t, 4> kPriorities{0, 2, 6, 4};
+  return kPriorities[tos >> 3 & 3];
+}
 
 // The largest MTU code whose packets fit a link's IP MTU, or 0 if none does.
 constexpr uint8_t mtu_code_for_link(size_t ip_mtu) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "dataplane/wire/big_endian.h"
 #include "dataplane/wire/gid.h"
@@ -9,8 +10,11 @@ namespace softrnic::wire {
 
 using DeviceId = uint8_t;
 
-// All that lies below a packet's transport headers: the fields of its IP header, and where it
-// leaves or entered this host. MAC addresses are the link's business.
+// v2 lies on UDP and IP. v1 has a GRH in their place, and no router forwards it.
+enum class RoceVersion : uint8_t { kV2, kV1 };
+
+// All that lies below a packet's transport headers: the fields of its IP header or GRH, and where
+// it leaves or entered this host. MAC addresses are the link's business.
 struct Path {
   Gid source;
   Gid destination;
@@ -21,6 +25,20 @@ struct Path {
   DeviceId device = 0;
   uint8_t port = 1;
   bool loopback = false;  // The destination belongs to the sending device.
+  RoceVersion version = RoceVersion::kV2;
+  std::array<uint8_t, 3> unused{};
+
+  bool is_v1() const noexcept { return version == RoceVersion::kV1; }
+  bool has_ipv4_header() const noexcept { return !is_v1() && source.is_ipv4(); }
+  // The GID of an IP multicast group. A GRH needs one that starts with 0xff, and Linux's choice for
+  // an IPv4 group is ff0e::ffff:a.b.c.d.
+  Gid group_gid(Gid group) const noexcept {
+    if (is_v1() && group.is_ipv4()) {
+      group.bytes[0] = 0xff;
+      group.bytes[1] = 0x0e;
+    }
+    return group;
+  }
 
   Path reversed() const noexcept {
     Path back = *this;
@@ -31,5 +49,6 @@ struct Path {
   }
   bool operator==(const Path&) const = default;
 };
+static_assert(std::has_unique_object_representations_v<Path>, "rings compare paths as bytes");
 
 }  // namespace softrnic::wire

@@ -45,10 +45,20 @@ Step send_dreq(const Context& context, std::vector<Event> events = {}) {
 
 Drep drep(const Context& context) { return {context.local_id, context.remote_id}; }
 
-Event unreachable(const Context& context) {
-  return {.type = kUnreachable,
+Event no_answer(EventType type, const Context& context) {
+  return {.type = type,
           .status = -ETIMEDOUT,
           .explanation = fmt::format("the connection manager at {} does not answer", context.peer)};
+}
+
+// A port without a listener, and a program that says no, are too common to explain.
+Event rejected(const Rej& rej, const Context& context) {
+  Event event{kRejected, rej.reason.value(), parameters_of(rej)};
+  if (event.status == static_cast<int>(RejectReason::kInvalidMtu)) {
+    event.explanation =
+        fmt::format("{} refuses our path MTU: give the netdevs at both ends one MTU", context.peer);
+  }
+  return event;
 }
 
 template <typename Waiting>
@@ -75,7 +85,9 @@ Step on(const ReqSent&, const Rep& rep, const Context&) {
 
 Step on(const ReqSent& state, const Timeout&, const Context& context) {
   if (context.now < state.give_up) return repeat(state, context);
-  return {Closed{}, rej(context, Answered::kOther, RejectReason::kTimeout), {unreachable(context)}};
+  return {Closed{},
+          rej(context, Answered::kOther, RejectReason::kTimeout),
+          {no_answer(kUnreachable, context)}};
 }
 
 Step on(const ReqSent&, const Release&, const Context& context) {
@@ -124,7 +136,9 @@ Step on(const RepSent& state, const Proof&, const Context& context) {
 
 Step on(const RepSent& state, const Timeout&, const Context& context) {
   if (context.now < state.give_up) return repeat(state, context);
-  return {Closed{}, rej(context, Answered::kOther, RejectReason::kTimeout), {unreachable(context)}};
+  return {Closed{},
+          rej(context, Answered::kOther, RejectReason::kTimeout),
+          {no_answer(kUnreachable, context)}};
 }
 
 Step on(const RepSent&, const Release&, const Context& context) {
@@ -148,8 +162,8 @@ Step on(const Deciding&, const Reject& reject, const Context& context) {
 }
 
 template <OneOf<ReqSent, ReqReceived, RepSent, RepReceived, Established> Open>
-Step on(const Open&, const Rej& rej, const Context&) {
-  return {Closed{}, {}, {{kRejected, rej.reason.value(), parameters_of(rej)}}};
+Step on(const Open&, const Rej& rej, const Context& context) {
+  return {Closed{}, {}, {rejected(rej, context)}};
 }
 
 // Closing. A DREQ is answered at once, so that a busy program does not hold up its peer.
@@ -185,7 +199,7 @@ Step on(const DreqSent&, const Answer&, const Context& context) {
 
 Step on(const DreqSent& state, const Timeout&, const Context& context) {
   if (context.now < state.give_up) return repeat(state, context);
-  return {time_wait(context), {}, {{kDisconnected, -ETIMEDOUT}}};
+  return {time_wait(context), {}, {no_answer(kDisconnected, context)}};
 }
 
 template <OneOf<DreqReceived, TimeWait, Closed> Ended>
@@ -217,7 +231,7 @@ Step on(const LookupSent&, const SidrRep& reply, const Context&) {
 
 Step on(const LookupSent& state, const Timeout&, const Context& context) {
   if (context.now < state.give_up) return repeat(state, context);
-  return {Closed{}, {}, {unreachable(context)}};
+  return {Closed{}, {}, {no_answer(kUnreachable, context)}};
 }
 
 Step on(const LookupSent&, const Release&, const Context&) { return {Closed{}}; }

@@ -42,10 +42,6 @@ struct Id {
 
   bool has_connection() const { return state == State::kCalling || state == State::kCalled; }
   bool has_path() const { return state == State::kRouteResolved || has_connection(); }
-  // Whether its wildcard address covers IPv4 as well as IPv6.
-  bool is_dual_stack() const {
-    return local.family == AF_INET6 && !own_family_only.value_or(false);
-  }
 };
 
 }  // namespace softrnic::cm

@@ -43,8 +43,7 @@ void Manager::bind(Id& id, const Address& address) {
   check_scope(address);
   std::optional<netdev::Resolution> place;
   if (!address.is_wildcard()) place = resolver_.locate(view_of(id), {address.ip, address.scope});
-  id.local = address;
-  ports_.bind(id);
+  ports_.bind(id, address);
   id.route = place;
   id.state = kBound;
 }

@@ -9,29 +9,32 @@ namespace {
 constexpr uint16_t kFirstEphemeral = 32'768;
 constexpr uint16_t kEphemeralPorts = 61'000 - kFirstEphemeral;
 
-bool covers(const Id& id, const Address& address) {
-  const Address& own = id.local;
-  if ((own.family == AF_IB) != (address.family == AF_IB)) return false;
-  if (!own.is_wildcard()) return own.ip == address.ip && own.scope == address.scope;
-  return own.family == AF_IB || id.is_dual_stack() || own.ip.is_ipv4() == address.ip.is_ipv4();
+// Whether an id with the address `own` would get the calls for another.
+bool covers(const Id& id, const Address& own, const Address& other) {
+  if ((own.family == AF_IB) != (other.family == AF_IB)) return false;
+  if (!own.is_wildcard()) return own.ip == other.ip && own.scope == other.scope;
+  if (own.family == AF_IB || own.ip.is_ipv4() == other.ip.is_ipv4()) return true;
+  return other.ip.is_ipv4() && !id.own_family_only.value_or(false);
 }
 
 }  // namespace
 
-void PortTable::bind(Id& id) {
-  if (id.local.port != 0) {
-    check_conflicts(id, id.reuses_address);
-  } else {
-    const uint32_t start = random_.below(kEphemeralPorts);
-    for (uint32_t i = 0; i < kEphemeralPorts && id.local.port == 0; ++i) {
-      const auto port = static_cast<uint16_t>(kFirstEphemeral + (start + i) % kEphemeralPorts);
-      if (!ids_.contains({id.port_space, port})) id.local.port = port;
-    }
-    if (id.local.port == 0)
-      fail(EADDRNOTAVAIL, "all {} ephemeral ports are in use", kEphemeralPorts);
-  }
-  ids_.emplace(Key{id.port_space, id.local.port}, &id);
+void PortTable::bind(Id& id, const Address& address) {
+  if (address.port != 0) check_conflicts(id, address, id.reuses_address);
+  const uint16_t port = address.port != 0 ? address.port : choose_port(id.port_space);
+  ids_.emplace(Key{id.port_space, port}, &id);
+  id.local = address;
+  id.local.port = port;
   id.holds_port = true;
+}
+
+uint16_t PortTable::choose_port(PortSpace space) {
+  const uint32_t start = random_.below(kEphemeralPorts);
+  for (uint32_t i = 0; i < kEphemeralPorts; ++i) {
+    const auto port = static_cast<uint16_t>(kFirstEphemeral + (start + i) % kEphemeralPorts);
+    if (!ids_.contains({space, port})) return port;
+  }
+  fail(EADDRNOTAVAIL, "all {} ephemeral ports are in use", kEphemeralPorts);
 }
 
 void PortTable::release(Id& id) {
@@ -41,15 +44,16 @@ void PortTable::release(Id& id) {
   ids_.erase(entry);
 }
 
-void PortTable::check_sole_owner(const Id& id) const { check_conflicts(id, false); }
+void PortTable::check_sole_owner(const Id& id) const { check_conflicts(id, id.local, false); }
 
-void PortTable::check_conflicts(const Id& id, bool may_share) const {
-  const auto [first, last] = ids_.equal_range({id.port_space, id.local.port});
+void PortTable::check_conflicts(const Id& id, const Address& address, bool may_share) const {
+  const auto [first, last] = ids_.equal_range({id.port_space, address.port});
   for (auto entry = first; entry != last; ++entry) {
     const Id& other = *entry->second;
     const bool shares = may_share && other.reuses_address && other.state != Id::State::kListening;
-    if (&other != &id && !shares && (covers(id, other.local) || covers(other, id.local))) {
-      fail(EADDRINUSE, "RDMA port {} is in use on {}", id.local.port, other.local.ip);
+    const bool overlaps = covers(id, address, other.local) || covers(other, other.local, address);
+    if (&other != &id && overlaps && !shares) {
+      fail(EADDRINUSE, "RDMA port {} is in use on {}", address.port, other.local.ip);
     }
   }
 }
@@ -59,7 +63,7 @@ Id* PortTable::find_listener(PortSpace space, const Address& address) const {
   const auto [first, last] = ids_.equal_range({space, address.port});
   for (auto entry = first; entry != last; ++entry) {
     Id& id = *entry->second;
-    if (id.state != Id::State::kListening || !covers(id, address)) continue;
+    if (id.state != Id::State::kListening || !covers(id, id.local, address)) continue;
     if (best == nullptr || !id.local.is_wildcard()) best = &id;
   }
   return best;

@@ -12,8 +12,8 @@ class PortTable {
  public:
   explicit PortTable(uint64_t seed) : random_(seed) {}
 
-  // Takes the port of the id's local address, or chooses one. Throws EADDRINUSE.
-  void bind(Id& id);
+  // Gives the id that address, and chooses a port if it has none. Throws EADDRINUSE.
+  void bind(Id& id, const Address& address);
   void release(Id& id);
   // Ids that have shared a port through REUSEADDR cannot listen on it.
   void check_sole_owner(const Id& id) const;
@@ -24,7 +24,8 @@ class PortTable {
  private:
   using Key = std::pair<PortSpace, uint16_t>;
 
-  void check_conflicts(const Id& id, bool may_share) const;
+  uint16_t choose_port(PortSpace space);
+  void check_conflicts(const Id& id, const Address& address, bool may_share) const;
 
   Random random_;
   std::multimap<Key, Id*> ids_;

@@ -4,7 +4,9 @@ set(provider_abis 34 57 59 64 65)
 add_library(provider SHARED
   cm_file.cpp context.cpp cq.cpp datagrams.cpp descriptors.cpp domains.cpp driver.cpp
   event_queue.cpp kernel.cpp memory.cpp nic.cpp process.cpp progress.cpp qp.cpp rdma_core_abi.cpp
-  request_builder.cpp srq.cpp)
+  request_builder.cpp srq.cpp
+  kernel_cm/channel.cpp kernel_cm/command.cpp kernel_cm/ownership.cpp kernel_cm/wait.cpp
+  netlink/devices.cpp netlink/message.cpp netlink/nldev.cpp netlink/socket.cpp)
 set_target_properties(provider PROPERTIES OUTPUT_NAME softrnic)
 target_link_libraries(provider PRIVATE softrnic::control softrnic::link softrnic::roce
                       $<TARGET_NAME_IF_EXISTS:softrnic::iwarp>
@@ -18,7 +20,7 @@ if(NOT SOFTRNIC_SANITIZE)
 endif()
 softrnic_ship(provider ${SOFTRNIC_PRIVATE_DIR})
 
-add_library(shim SHARED shim/descriptors.cpp shim/paths.cpp shim/shim.cpp)
+add_library(shim SHARED shim/descriptors.cpp shim/paths.cpp shim/shim.cpp shim/sockets.cpp)
 set_target_properties(shim PROPERTIES OUTPUT_NAME softrnic-preload LINKER_LANGUAGE C)
 target_include_directories(shim PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(shim PRIVATE -fno-exceptions -fasynchronous-unwind-tables -fno-sanitize=all)

@@ -3,6 +3,7 @@
 // What the provider library offers to the two small libraries that lead to it. No C++ runtime is
 // needed to include this.
 
+#include <sys/socket.h>
 #include <sys/types.h>
 
 extern "C" {
@@ -12,12 +13,18 @@ struct SoftrnicKernel {
   // The folder that stands in for / in RDMA paths, or null if there are no devices to be had.
   const char* (*root)();
   int (*open_cm)(int flags);
+  int (*open_netlink)(int type);
 
-  // The rest are only for a descriptor that is ours.
+  // These are only for a descriptor that is ours.
   bool (*owns)(int fd);
   ssize_t (*read)(int fd, void* data, size_t size);
   ssize_t (*write)(int fd, const void* data, size_t size);
   void (*closing)(int fd);
+
+  // And these for one that is a netlink socket as well.
+  bool (*owns_socket)(int fd);
+  ssize_t (*receive)(int fd, msghdr* message, int flags);
+  ssize_t (*send)(int fd, const msghdr* message, int flags);
 };
 [[gnu::visibility("default")]] const SoftrnicKernel* softrnic_kernel();
 

@@ -1,8 +1,9 @@
 // Where the preload shim comes in.
 
 #include "provider/boundary.h"
-#include "provider/cm_file.h"
 #include "provider/entry_points.h"
+#include "provider/kernel_cm/channel.h"
+#include "provider/netlink/socket.h"
 #include "provider/process.h"
 
 namespace softrnic::provider {
@@ -10,33 +11,64 @@ namespace {
 
 int open_cm(int flags) {
   int fd = -1;
-  status_of("rdma_create_event_channel", [&] { fd = CmFile::open(flags); });
+  status_of("rdma_create_event_channel", [&] { fd = kernel_cm::Channel::open(flags); });
   return fd;
 }
 
-// These two may wait, and a cancelled thread unwinds through them.
-template <typename Span>
-ssize_t transfer(int fd, Span data, int (File::*operation)(int, Span)) {
-  const std::shared_ptr<File> file = descriptors::find(fd);
-  const int error = file ? (*file.*operation)(fd, data) : EBADF;
-  if (error == 0) return static_cast<ssize_t>(data.size());
+// If this fails, libibverbs goes on to sysfs.
+int open_netlink(int type) {
+  int fd = -1;
+  status_of("NETLINK_RDMA", [&] { fd = netlink::Socket::open(type); }, Failure::kQuiet);
+  return fd;
+}
+
+ssize_t failure(int error) {
   errno = error;
   return -1;
 }
 
-constexpr SoftrnicKernel kKernel{
-    .root = [] { return Process::get().root(); },
-    .open_cm = open_cm,
-    .owns = descriptors::owns,
-    .read =
-        [](int fd, void* data, size_t size) {
-          return transfer(fd, Bytes(static_cast<std::byte*>(data), size), &File::read);
-        },
-    .write =
-        [](int fd, const void* data, size_t size) {
-          return transfer(fd, ConstBytes(static_cast<const std::byte*>(data), size), &File::write);
-        },
-    .closing = descriptors::remove};
+// The calls below may wait, and a cancelled thread unwinds through them.
+
+ssize_t receive(int fd, msghdr* message, int flags) {
+  const auto socket = std::dynamic_pointer_cast<netlink::Socket>(descriptors::find(fd));
+  return socket ? socket->receive(fd, *message, flags) : failure(EBADF);
+}
+
+ssize_t send(int fd, const msghdr* message, int flags) {
+  const auto socket = std::dynamic_pointer_cast<netlink::Socket>(descriptors::find(fd));
+  return socket ? socket->send(fd, *message, flags) : failure(EBADF);
+}
+
+template <typename Span>
+ssize_t transfer(int fd, Span data, int (File::*of_device)(int, Span), auto of_socket) {
+  if (descriptors::owns_socket(fd)) {
+    iovec part{const_cast<std::byte*>(data.data()), data.size()};
+    msghdr message{.msg_iov = &part, .msg_iovlen = 1};
+    return of_socket(fd, &message, 0);
+  }
+  const std::shared_ptr<File> file = descriptors::find(fd);
+  const int error = file ? (*file.*of_device)(fd, data) : EBADF;
+  return error == 0 ? static_cast<ssize_t>(data.size()) : failure(error);
+}
+
+ssize_t read(int fd, void* data, size_t size) {
+  return transfer(fd, Bytes(static_cast<std::byte*>(data), size), &File::read, receive);
+}
+
+ssize_t write(int fd, const void* data, size_t size) {
+  return transfer(fd, ConstBytes(static_cast<const std::byte*>(data), size), &File::write, send);
+}
+
+constexpr SoftrnicKernel kKernel{.root = [] { return Process::get().root(); },
+                                 .open_cm = open_cm,
+                                 .open_netlink = open_netlink,
+                                 .owns = descriptors::owns,
+                                 .read = read,
+                                 .write = write,
+                                 .closing = descriptors::remove,
+                                 .owns_socket = descriptors::owns_socket,
+                                 .receive = receive,
+                                 .send = send};
 
 }  // namespace
 }  // namespace softrnic::provider

@@ -1,10 +1,6 @@
-// The calls that take a descriptor, or make one without a path.
+// The calls that take any descriptor.
 
-#include <linux/netlink.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-
-#include <cerrno>
 
 #include "provider/shim/shim.h"
 
@@ -20,7 +16,7 @@ const SoftrnicKernel* owner_of(int fd) {
 
 // librdmacm checks that what it has opened is a character device.
 int disguise(int result, int fd, struct stat* status) {
-  if (result == 0 && owner_of(fd) != nullptr)
+  if (result == 0 && owner_of(fd) != nullptr && !kernel()->owns_socket(fd))
     status->st_mode = (status->st_mode & ~S_IFMT) | S_IFCHR;
   return result;
 }
@@ -51,20 +47,10 @@ SHIM(int, fstat64, int fd, struct stat* status) {
 SHIM(int, __fxstat, int, int fd, struct stat* status) { return shim_of_fstat(fd, status); }
 SHIM(int, __fxstat64, int, int fd, struct stat* status) { return shim_of_fstat64(fd, status); }
 
-// libibverbs looks in sysfs, where our devices are, only if the kernel has no RDMA netlink.
-SHIM(int, socket, int domain, int type, int protocol) {
-  if (domain != AF_NETLINK || protocol != NETLINK_RDMA) return NEXT(socket)(domain, type, protocol);
-  errno = EPROTONOSUPPORT;
-  return -1;
-}
-
 namespace {
 
-// Signal handlers call these, and dlsym() is not safe there.
 [[gnu::constructor]] void resolve_early() {
-  NEXT(read);
-  NEXT(write);
-  NEXT(close);
+  resolve(NEXT(read), NEXT(write), NEXT(close), NEXT(fstat), NEXT(fstat64));
 }
 
 }  // namespace

@@ -85,3 +85,13 @@ SHIM(char*, realpath, const char* path, char* resolved) { REDIRECTED(realpath, r
 SHIM(char*, __realpath_chk, const char* path, char* resolved, size_t room) { REDIRECTED(__realpath_chk, real, resolved, room); }
 SHIM(char*, canonicalize_file_name, const char* path) { return shim_of_realpath(path, nullptr); }
 // clang-format on
+
+namespace {
+
+[[gnu::constructor]] void resolve_early() {
+  resolve(NEXT(open), NEXT(open64), NEXT(openat), NEXT(openat64), NEXT(__open_2), NEXT(__open64_2),
+          NEXT(stat), NEXT(stat64), NEXT(lstat), NEXT(lstat64), NEXT(access), NEXT(readlink),
+          NEXT(chdir));
+}
+
+}  // namespace

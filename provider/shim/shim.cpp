@@ -1,5 +1,9 @@
 #include "provider/shim/shim.h"
 
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
@@ -32,6 +36,17 @@ const SoftrnicKernel* load_provider() {
   return nullptr;
 }
 
+bool exists(const char* path) { return ::syscall(SYS_faccessat, AT_FDCWD, path, F_OK) == 0; }
+
+const char* choose_place(const char* path, PathBuffer& buffer) {
+  const char* root = kernel() != nullptr ? kernel()->root() : nullptr;
+  if (root == nullptr) return path;
+  const int size = std::snprintf(buffer.data(), buffer.size(), "%s%s", root, path);
+  if (static_cast<size_t>(size) >= buffer.size()) return path;
+  // The folder has no link to a device that the kernel has gained since the run began.
+  return exists(path) && !exists(buffer.data()) ? path : buffer.data();
+}
+
 }  // namespace
 
 const SoftrnicKernel* kernel() {
@@ -52,11 +67,9 @@ bool is_cm_node(const char* path) {
 
 const char* redirect(const char* path, PathBuffer& buffer) {
   const int saved_errno = errno;
-  const char* root = kernel() != nullptr ? kernel()->root() : nullptr;
+  const char* place = choose_place(path, buffer);
   errno = saved_errno;
-  if (root == nullptr) return path;
-  const int size = std::snprintf(buffer.data(), buffer.size(), "%s%s", root, path);
-  return static_cast<size_t>(size) < buffer.size() ? buffer.data() : path;
+  return place;
 }
 
 }  // namespace softrnic::shim

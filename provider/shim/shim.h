@@ -23,7 +23,8 @@ bool is_rdma_path(const char* path);
 bool is_cm_node(const char* path);
 
 using PathBuffer = std::array<char, PATH_MAX>;
-// Returns the place of an RDMA path in the fabric's folder, or the path itself if there is none.
+// Returns the place of an RDMA path in the fabric's folder, or the path itself if only the kernel
+// has it.
 const char* redirect(const char* path, PathBuffer& buffer);
 
 template <typename Call>
@@ -47,6 +48,9 @@ auto* next(const char* name) {
   }
   return found.load(std::memory_order_relaxed);
 }
+
+// dlsym() is not safe in a signal handler, so a constructor passes this what handlers call.
+void resolve(auto*... /*definitions*/) {}
 
 }  // namespace softrnic::shim
 

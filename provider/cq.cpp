@@ -119,7 +119,7 @@ int resize_cq(ibv_cq* verbs, int depth) noexcept {
 
 int destroy_cq(ibv_cq* verbs) noexcept {
   return status_of("ibv_destroy_cq", [cq = Cq::of(verbs)] {
-    if (cq->nic.is_orphan()) return;
+    if (cq->nic.is_orphan()) return let_go(cq->parent_domain);
     cq->require_unused("CQ");
     if (cq->events.channel) cq->events.channel->withdraw(cq->events);
     cq->nic.async_events()->withdraw(cq->events);

@@ -54,6 +54,8 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) noex
     if (has(*attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
       add_request_builder(*qp, attributes->send_ops_flags);
     if (qp->core->xrc_share) {
+      // It has no use for a PD, but rdma_create_qp() takes the id's PD from here.
+      if (has(*attributes, IBV_QP_INIT_ATTR_PD)) qp->qp_base.pd = attributes->pd;
       qp->xrc_domain = Use(Xrcd::of(attributes->xrcd));
       nic.with_engine(
           [&](roce::Engine&) { qp->core->xrc_share->targets[qp->qp_base.qp_num] = qp->core; });
@@ -124,7 +126,10 @@ int query_qp(ibv_qp* verbs, ibv_qp_attr* attributes, int /*mask*/,
 
 int destroy_qp(ibv_qp* verbs) noexcept {
   return status_of("ibv_destroy_qp", [&qp = Qp::of(verbs)] {
-    if (qp.nic.is_orphan()) return;
+    QpCore& core = *qp.core;
+    if (qp.nic.is_orphan()) {
+      return let_go(qp.xrc_domain, core.domain, core.send_cq, core.receive_cq, core.srq);
+    }
     if (!qp.groups.empty()) fail(EBUSY, "the QP is attached to the group {}", *qp.groups.begin());
     delete &qp;
   });

@@ -83,7 +83,7 @@ int post_srq_recv(ibv_srq* verbs, ibv_recv_wr* requests, ibv_recv_wr** bad) noex
 
 int destroy_srq(ibv_srq* verbs) noexcept {
   return status_of("ibv_destroy_srq", [srq = Srq::of(verbs)] {
-    if (srq->nic.is_orphan()) return;
+    if (srq->nic.is_orphan()) return let_go(srq->domain, srq->xrc_domain, srq->xrc_cq);
     srq->require_unused("SRQ");
     if (srq->xrc_domain) {
       srq->nic.with_engine(

@@ -48,4 +48,11 @@ class Use {
   T* object_ = nullptr;
 };
 
+// A forked child cannot free a queue that it has inherited, whose locks may be held for ever. But
+// what the queue used must become free to destroy.
+template <typename... T>
+void let_go(Use<T>&... uses) noexcept {
+  ((uses = Use<T>()), ...);
+}
+
 }  // namespace softrnic::provider

@@ -1,0 +1,43 @@
+"""rdma-core's own test suite, on the host-only device."""
+import collections
+import csv
+import pathlib
+import shutil
+
+HERE = pathlib.Path(__file__).parent
+Verdict = collections.namedtuple('Verdict', 'kind detail')
+
+
+def parse(table):
+    rows = csv.DictReader(table.splitlines(), delimiter='\t', quoting=csv.QUOTE_NONE)
+    return {row['test']: Verdict(row['verdict'], row['detail']) for row in rows}
+
+
+def passed(verdicts):
+    return {name for name, verdict in verdicts.items() if verdict.kind == 'pass'}
+
+
+def run_suite(lab, *arguments):
+    runner = shutil.copy(HERE / 'rdma_core_verdicts.py', lab.folder)
+    command = ['/usr/bin/python3', runner, '--dev', 'roce0', '--gid', 0, *arguments]
+    result = lab.any_host().as_ordinary_user().softrnic().run(command, patience=800)
+    verdicts = parse(result.stdout)
+    broken = {name: verdict for name, verdict in verdicts.items() if verdict.kind not in ('pass', 'skip')}
+    assert not broken, result.stderr
+    return verdicts
+
+
+ON_RXE = parse((HERE / 'rdma_core_on_rxe.tsv').read_text())
+
+
+def test_the_unpatched_suite_passes_more_than_on_rxe(lab):
+    verdicts = run_suite(lab, '--unpatched')
+    assert verdicts.keys() == ON_RXE.keys()
+    assert len(passed(ON_RXE)) == 97
+    assert {name: verdicts[name] for name in passed(ON_RXE) - passed(verdicts)} == {}
+    assert len(passed(verdicts)) >= 135
+
+
+def test_the_cm_tests_also_find_the_netdev_as_they_do_on_rxe(lab):
+    verdicts = run_suite(lab, 'test_rdmacm.')
+    assert passed(verdicts) == {name for name in ON_RXE if name.startswith('test_rdmacm.')}

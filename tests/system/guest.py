@@ -11,11 +11,13 @@ from lab import Job, Place, is_real_root, wait_until, words
 REFVM = pathlib.Path(__file__).with_name('refvm')
 BOOT_PATIENCE = 600  # The first boot on a machine fetches the kernel.
 
-# Reads lines of shell from a serial port.
+# Runs lines of shell from a serial port, which reads as empty until we have connected.
 AGENT = '''
 exec 4<>"$(echo /dev/vport*p1)"
 echo booted
-while read -r line <&4; do eval "$line"; done
+while :; do
+    if read -r line <&4; then eval "$line"; else sleep 0.05; fi
+done
 '''
 
 

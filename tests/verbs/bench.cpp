@@ -251,7 +251,8 @@ int move_to(ibv_qp* qp, ibv_qp_state state) {
 ibv_qp_attr query(ibv_qp* qp) {
   ibv_qp_attr attributes{};
   ibv_qp_init_attr initial{};
-  must(ibv_query_qp(qp, &attributes, -1, &initial), "ibv_query_qp");
+  constexpr int kAllAttributes = (IBV_QP_DEST_QPN << 1) - 1;
+  must(ibv_query_qp(qp, &attributes, kAllAttributes, &initial), "ibv_query_qp");
   return attributes;
 }
 

@@ -54,6 +54,7 @@ Event no_answer(EventType type, const Context& context) {
 // A port without a listener, and a program that says no, are too common to explain.
 Event rejected(const Rej& rej, const Context& context) {
   Event event{kRejected, rej.reason.value(), parameters_of(rej)};
+  event.found_no_listener = event.status == static_cast<int>(RejectReason::kInvalidServiceId);
   if (event.status == static_cast<int>(RejectReason::kInvalidMtu)) {
     event.explanation =
         fmt::format("{} refuses our path MTU: give the netdevs at both ends one MTU", context.peer);

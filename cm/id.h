@@ -30,6 +30,8 @@ struct Id {
   bool holds_port = false;
   std::optional<netdev::Resolution> route;  // Present once it has a device.
   bool has_lost_address = false;
+  Parameters offer;  // What it has called with.
+  bool is_established = false;
 
   bool reuses_address = false;
   std::optional<bool> own_family_only;

@@ -67,6 +67,7 @@ uint32_t Manager::destroy_id(Id& id, Instant now) {
   if (id.has_connection()) transport_.release(handle, now);
   ports_.release(id);
   neighbour_waits_.erase(handle);
+  redials_.erase(handle);
   const uint32_t events_reported = id.events_reported;
   ids_.erase(handle);
   unused_handles_.push_back(handle);
@@ -83,7 +84,13 @@ uint32_t Manager::migrate(Id& id, ChannelId to) {
 }
 
 void Manager::on_event(Handle id, Event event) {
-  const Id& subject = ids_.at(id);
+  using enum EventType;
+  Id& subject = ids_.at(id);
+  if (event.found_no_listener && plan_redial(subject)) return;
+  if (event.type >= kConnectResponse && event.type <= kDeviceRemoval) {
+    redials_.erase(id);
+    subject.is_established = event.type == kEstablished && subject.qp_type != IBV_QPT_UD;
+  }
   // Until it is accepted, the library could not say whose event it is. The accept will fail.
   if (subject.uid != 0) channels_.at(subject.channel).push({std::move(event), id});
 }

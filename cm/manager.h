@@ -79,6 +79,12 @@ class Manager final : private Transport::Client {
     Instant give_up;
     Duration interval{};
   };
+  // A call that has found no listener, and is worth making again.
+  struct Redial {
+    Instant next;  // At first in the past, so that the timers start the pause. Never during a call.
+    bool is_pausing = false;
+    Duration paused{};  // In all.
+  };
 
   Result<Handle, Transport::Refusal> on_call(const Call& call) override;
   void on_event(Handle id, Event event) override;
@@ -89,6 +95,10 @@ class Manager final : private Transport::Client {
   bool look_for_neighbour(Id& id, NeighbourWait& wait, Instant now);
   void finish_resolution(Id& id, const netdev::Resolution& route);
   void fail_resolution(Id& id, int error, std::string explanation);
+  void dial(const Id& id, Instant now);
+  // Returns false if the program is to hear of the refusal.
+  bool plan_redial(const Id& id);
+  void run_redials(Instant now);
 
   netdev::Resolver& resolver_;
   Transport& transport_;
@@ -100,6 +110,7 @@ class Manager final : private Transport::Client {
   std::unordered_map<Handle, Id> ids_;
   std::unordered_map<Handle, Join> joins_;
   std::map<Handle, NeighbourWait> neighbour_waits_;
+  std::map<Handle, Redial> redials_;
   std::vector<Handle> unused_handles_;
 };
 

@@ -43,6 +43,9 @@ void Manager::bind(Id& id, const Address& address) {
   check_scope(address);
   std::optional<netdev::Resolution> place;
   if (!address.is_wildcard()) place = resolver_.locate(view_of(id), {address.ip, address.scope});
+  if (address.family == AF_INET6 && address.ip == Gid{} && !id.own_family_only) {
+    id.own_family_only = resolver_.binds_ipv6_only();
+  }
   ports_.bind(id, address);
   id.route = place;
   id.state = kBound;
@@ -101,9 +104,12 @@ bool Manager::look_for_neighbour(Id& id, NeighbourWait& wait, Instant now) {
 
 void Manager::finish_resolution(Id& id, const netdev::Resolution& route) {
   if (id.local.is_wildcard()) {
-    // A loopback address may stand for a GID of the other IP version.
-    const bool is_alike = route.path.source.is_ipv4() == id.remote.ip.is_ipv4();
-    id.local.ip = is_alike ? route.path.source : id.remote.ip;
+    // A loopback address may stand for any GID, even one of the other IP version.
+    const Gid& source = route.path.source;
+    const Gid& remote = id.remote.ip;
+    const bool is_alike =
+        source.is_ipv4() == remote.is_ipv4() && (source.is_loopback() || !remote.is_loopback());
+    id.local.ip = is_alike ? source : remote;
     id.local.scope = id.local.ip.is_link_local() ? route.path.ifindex : 0;
   }
   id.route = route;
@@ -154,10 +160,12 @@ void Manager::on_addresses_changed() {
 Instant Manager::next_deadline() const {
   Instant next = kNever;
   for (const auto& [handle, wait] : neighbour_waits_) next = std::min(next, wait.next_look);
+  for (const auto& [handle, redial] : redials_) next = std::min(next, redial.next);
   return next;
 }
 
 void Manager::run_timers(Instant now) {
+  run_redials(now);
   for (auto entry = neighbour_waits_.begin(); entry != neighbour_waits_.end();) {
     auto& [handle, wait] = *entry;
     const bool is_over = wait.next_look <= now && look_for_neighbour(ids_.at(handle), wait, now);

@@ -11,6 +11,9 @@ namespace {
 
 using enum Id::State;
 
+constexpr Duration kFirstPause = 1ms;  // It doubles.
+constexpr Duration kRedialPatience = 2s;
+
 const netdev::Resolution& route_of(const Id& id) {
   require_state(id, true, {});
   if (!id.route) fail(EINVAL, "the id has no device yet: bind it or resolve an address");
@@ -21,11 +24,56 @@ const netdev::Resolution& route_of(const Id& id) {
 
 void Manager::connect(Id& id, const Parameters& parameters, Instant now) {
   require_state(id, id.state == kRouteResolved, "to connect takes a route that is newly resolved");
+  id.offer = parameters;
+  dial(id, now);
+  id.state = kCalling;
+}
+
+void Manager::dial(const Id& id, Instant now) {
   transport_.connect(
       id.handle,
-      {id.port_space, id.qp_type, id.local, id.remote, route_of(id), parameters, id.ack_timeout},
+      {id.port_space, id.qp_type, id.local, id.remote, route_of(id), id.offer, id.ack_timeout},
       now);
-  id.state = kCalling;
+}
+
+// Some servers close their listener after one connection and open it again, while their client
+// calls without waiting. On hardware the client is slow enough to lose that race.
+bool Manager::plan_redial(const Id& id) {
+  const bool is_server_alive = std::ranges::any_of(ids_, [&](const auto& entry) {
+    const Id& other = entry.second;
+    return other.state == kCalling && other.is_established && other.port_space == id.port_space &&
+           other.remote == id.remote;
+  });
+  if (!is_server_alive) return false;
+  Redial& redial = redials_[id.handle];
+  redial = {.paused = redial.paused};
+  return redial.paused < kRedialPatience;
+}
+
+void Manager::run_redials(Instant now) {
+  std::vector<Handle> due;
+  for (auto& [handle, redial] : redials_) {
+    if (redial.next > now) continue;
+    if (!redial.is_pausing) {
+      const Duration pause = std::min(redial.paused + kFirstPause, kRedialPatience - redial.paused);
+      redial = {now + pause, true, redial.paused + pause};
+    } else {
+      redial = {kNever, false, redial.paused};
+      due.push_back(handle);
+    }
+  }
+  for (const Handle handle : due) {
+    Id& id = ids_.at(handle);
+    transport_.release(handle, now);
+    try {
+      dial(id, now);
+    } catch (const Error& error) {
+      id.state = kRouteResolved;
+      on_event(handle, {.type = EventType::kConnectError,
+                        .status = -error.code().value(),
+                        .explanation = error.what()});
+    }
+  }
 }
 
 Result<Handle, Transport::Refusal> Manager::on_call(const Call& call) {
@@ -60,6 +108,7 @@ void Manager::accept(Id& id, uint64_t uid, Parameters parameters, Instant now) {
 void Manager::establish(Id& id, Instant now) {
   require_state(id, id.state == kCalling, "only an id that has connected can establish");
   transport_.establish(id.handle, now);
+  id.is_established = true;
 }
 
 void Manager::reject(Id& id, uint8_t reason, const PrivateData& data, Instant now) {
@@ -74,6 +123,7 @@ void Manager::notify(Id& id, Instant now) {
 
 void Manager::disconnect(Id& id, Instant now) {
   require_state(id, id.has_connection(), "the id has no connection");
+  id.is_established = false;
   transport_.disconnect(id.handle, now);
 }
 
@@ -97,7 +147,7 @@ Handle Manager::join_group(Id& id, uint64_t uid, const wire::Gid& group) {
                 id.qp_type == IBV_QPT_UD && (id.state == kBound || id.state == kAddressResolved),
                 "to join a group takes a UD id that is bound, or has resolved an address");
   if (!group.is_multicast()) fail(EINVAL, "{} is not a multicast address", group);
-  route.path.destination = group;
+  route.path.destination = route.path.group_gid(group);
   route.path.traffic_class = id.tos.value_or(0);
 
   const Handle join = new_handle();

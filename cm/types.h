@@ -33,6 +33,7 @@ struct Address {
             ip.is_link_local() ? ifindex : 0};
   }
   bool is_wildcard() const { return ip.is_unspecified(); }
+  bool operator==(const Address&) const = default;
 };
 
 using PrivateData = std::vector<uint8_t>;
@@ -77,6 +78,7 @@ struct Event {
   std::optional<netdev::Resolution> route;  // For the address handle of a UD peer or group.
   uint64_t argument = 0;                    // Of an event that the program wrote itself.
   std::string explanation;                  // Of a failure, for the program's log.
+  bool found_no_listener = false;           // Of a rejection.
 };
 
 // A request for a connection or a UD service, seen from this side.

@@ -1,0 +1,14 @@
+softrnic_test(cm_test LABEL sim
+  SOURCES handshake_test.cpp ids_test.cpp random_life_test.cpp site.cpp
+  USES softrnic::cm softrnic::sim PkgConfig::rdmacm)
+
+# These need a device, so tests/system/test_cm_*.py run them under `softrnic run`.
+add_executable(idle_peer idle_peer.cpp)
+target_link_libraries(idle_peer PRIVATE PkgConfig::rdmacm)
+add_executable(rdmacm_test rdmacm_test.cpp)
+target_include_directories(rdmacm_test PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(rdmacm_test PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs GTest::gtest_main)
+
+foreach(target cm_test idle_peer rdmacm_test)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()

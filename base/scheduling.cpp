@@ -6,7 +6,10 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
+
+#include "base/fd.h"
 
 namespace softrnic {
 
@@ -32,6 +35,14 @@ void ask_for_prompt_wakeups() noexcept {
   }
   constexpr unsigned long kTimerSlackNs = 5000;
   ::prctl(PR_SET_TIMERSLACK, kTimerSlackNs);
+}
+
+bool is_runnable(pid_t thread) noexcept {
+  std::array<char, 64> text{};
+  (void)std::snprintf(text.data(), text.size(), "/proc/self/task/%d/stat", thread);
+  const Fd file(static_cast<int>(::syscall(SYS_openat, AT_FDCWD, text.data(), O_CLOEXEC)));
+  const ssize_t size = sys::read(file.get(), text.data(), text.size());
+  return size > 0 && std::string_view(text.data(), size).find(") R ") != std::string_view::npos;
 }
 
 }  // namespace softrnic

@@ -3,6 +3,7 @@
 #include <rdma/rdma_user_cm.h>
 
 #include "base/event_token.h"
+#include "base/scheduling.h"
 #include "provider/boundary.h"
 #include "provider/process.h"
 
@@ -14,6 +15,7 @@ using control::Message;
 
 constexpr uint32_t kDisconnectedEvent = 10;  // <rdma/rdma_cma.h> and the kernel's header clash.
 constexpr uint32_t kLargestOption = 4096;
+constexpr Duration kReaderPatience = 100ms;
 
 std::byte* response_of(uint32_t code, ConstBytes command) {
   const uint64_t address = code == RDMA_USER_CM_CMD_CREATE_ID
@@ -47,12 +49,38 @@ int CmFile::write(int fd, ConstBytes data) {
   const auto header = load_prefix<rdma_ucm_cmd_hdr>(data);
   if (data.size() < sizeof header + header.in) return EINVAL;
   const ConstBytes command = data.subspan(sizeof header, header.in);
-  if (header.cmd != RDMA_USER_CM_CMD_GET_EVENT) return execute(header.cmd, command, header.out);
+  if (header.cmd == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command, header.out);
+  if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) let_reader_settle(fd);
+  return execute(header.cmd, command, header.out);
+}
+
+int CmFile::get_event(int fd, ConstBytes command, size_t response_room) {
+  // As in the kernel, the wait goes on if another thread closes the channel.
+  const Fd own(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  reader_ = ::gettid();
   for (;;) {
-    if (const int error = wait_for_token(fd); error != 0) return error;
-    // Another thread may take the event first.
-    if (const int error = execute(header.cmd, command, header.out); error != EAGAIN) return error;
+    if (const int error = wait_for_token(own ? own.get() : fd); error != 0) return error;
+    ++fetches_;
+    const int error = execute(RDMA_USER_CM_CMD_GET_EVENT, command, response_room);
+    last_fetch_ = Clock::now();
+    --fetches_;
+    if (error != EAGAIN) return error;  // Another thread may take the event first.
   }
+}
+
+// Programs destroy an id, and then its channel, while their event thread is on its way to the next
+// read. That thread hangs if the event that it has polled is withdrawn, and fails if the channel is
+// closed. Linux has these races too, but an event takes it far less time than it takes us.
+void CmFile::let_reader_settle(int fd) const noexcept {
+  const pid_t reader = reader_;
+  if (reader == 0 || reader == ::gettid() || (::fcntl(fd, F_GETFL) & O_NONBLOCK) != 0) return;
+  std::array<pollfd, 1> events{{{fd, POLLIN}}};
+  const auto is_on_its_way = [&] {
+    return sys::poll_until(events, {}) > 0 || fetches_ > 0 ||
+           (Clock::now() < last_fetch_.load() + kReaderPatience && is_runnable(reader));
+  };
+  const Instant give_up = Clock::now() + kReaderPatience;
+  while (is_on_its_way() && Clock::now() < give_up) sys::poll_until({}, Clock::now() + 50us);
 }
 
 int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room) noexcept try {

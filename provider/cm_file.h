@@ -20,10 +20,16 @@ class CmFile final : public File {
   int write(int fd, ConstBytes data) override;
 
  private:
+  int get_event(int fd, ConstBytes command, size_t response_room);
+  void let_reader_settle(int fd) const noexcept;
   int execute(uint32_t code, ConstBytes command, size_t response_room) noexcept;
 
   control::Client& daemon_;
   uint32_t channel_;
+
+  std::atomic<pid_t> reader_ = 0;  // The thread that last asked for an event.
+  std::atomic<unsigned> fetches_ = 0;
+  std::atomic<Instant> last_fetch_{};
 };
 
 }  // namespace softrnic::provider

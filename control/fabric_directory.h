@@ -10,7 +10,8 @@ namespace softrnic::control {
 inline constexpr std::string_view kDefaultFabric = "default";
 
 // Where the members of a fabric meet: a private folder for each user, network namespace and name.
-// It holds the daemon's socket and the sysfs trees, and the daemon keeps it locked.
+// It holds the daemon's socket and the sysfs trees, and the daemon keeps it locked. A fabric that
+// is shared with a Unix group has one folder for all, in a place where no stranger can plant it.
 class FabricDirectory {
  public:
   // What makes its holder the daemon.
@@ -19,11 +20,15 @@ class FabricDirectory {
     Fd listener;
   };
 
-  // The empty name is the default one.
+  // The shared fabric of that name if it is running, else this user's. The empty name is the
+  // default one.
   explicit FabricDirectory(std::string_view fabric);
+  // For the daemon of a shared fabric.
+  FabricDirectory(std::string_view fabric, const std::string& group);
 
   const std::string& fabric() const { return fabric_; }
   const std::string& path() const { return path_; }
+  bool is_shared() const { return group_.has_value(); }
 
   // Empty if no daemon listens.
   Fd connect() const;
@@ -36,6 +41,7 @@ class FabricDirectory {
 
   std::string fabric_;
   std::string path_;
+  std::optional<gid_t> group_;
 };
 
 }  // namespace softrnic::control

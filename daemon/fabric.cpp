@@ -36,7 +36,27 @@ std::vector<Device*> Fabric::devices() const {
   return present;
 }
 
-std::shared_ptr<const Fabric::View> Fabric::open_view(
+void Fabric::keep(const std::vector<control::DeviceSpec>& specs) {
+  kept_ = make_view(specs);
+  kept_specs_ = specs;
+}
+
+std::shared_ptr<const Fabric::View> Fabric::open_view(std::string_view specs) {
+  // Made anew, in case a device has been removed since.
+  if (specs.empty() && kept_) return kept_ = make_view(kept_specs_);
+  const auto wanted = control::decode_specs(specs);
+  // A shared daemon has privileges that its clients lack, and does not lend them out.
+  for (const control::DeviceSpec& spec : wanted) {
+    if (services_.directory.is_shared() && !spec.netdevs.empty() &&
+        std::ranges::count(kept_specs_, spec) == 0) {
+      fail(EPERM, "fabric '{}' is shared and has no device '{}': leave out --device to get its own",
+           services_.directory.fabric(), spec.to_string());
+    }
+  }
+  return make_view(wanted);
+}
+
+std::shared_ptr<const Fabric::View> Fabric::make_view(
     const std::vector<control::DeviceSpec>& specs) {
   follow_host();
   auto view = std::make_shared<View>();

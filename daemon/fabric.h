@@ -26,8 +26,11 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   const cm::IbTransport& transport() const { return transport_; }
   std::vector<Device*> devices() const;
 
-  // Joins the devices that exist, and makes the others.
-  std::shared_ptr<const View> open_view(const std::vector<control::DeviceSpec>& specs);
+  // For a value of SOFTRNIC_DEVICES: joins the devices that exist, and makes the others. A run that
+  // names none gets those that are kept, or else the host-only device.
+  std::shared_ptr<const View> open_view(std::string_view specs);
+  void keep(const std::vector<control::DeviceSpec>& specs);
+  void stop_keeping() { kept_.reset(); }
   // A program that has just changed the network must not be answered from before the change.
   void follow_host();
 
@@ -49,6 +52,7 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   void on_first_packet(wire::Qpn qp) override { transport_.on_first_packet(qp, Clock::now()); }
   void send(const wire::Path& path, ConstBytes packet) override;
 
+  std::shared_ptr<const View> make_view(const std::vector<control::DeviceSpec>& specs);
   std::shared_ptr<Device> open_device(const control::DeviceSpec& spec);
   void make_way_for(const control::DeviceSpec& spec);
   wire::DeviceId new_device_id();
@@ -60,6 +64,8 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   std::map<wire::DeviceId, Entry> devices_;
   wire::DeviceId last_device_id_ = UINT8_MAX;
   std::map<netdev::View, std::weak_ptr<const View>> views_;
+  std::vector<control::DeviceSpec> kept_specs_;
+  std::shared_ptr<const View> kept_;
   std::deque<std::pair<wire::Path, std::vector<std::byte>>> loopback_;
   EventLoop::Watch host_watch_;
   EventLoop::Watch doorbell_watch_;

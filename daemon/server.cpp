@@ -67,7 +67,7 @@ void Server::stop() {
   sys::read(signals_.get(), &signal, sizeof signal);
   listener_watch_.reset();
   sessions_.clear();
-  kept_.reset();
+  fabric_.stop_keeping();
 }
 
 }  // namespace softrnic::daemon

@@ -10,7 +10,7 @@ class Server {
   Server(Services& services, Fd listener);
 
   // Keeps these devices, and with them the daemon, until a signal ends it.
-  void keep(const std::vector<control::DeviceSpec>& specs) { kept_ = fabric_.open_view(specs); }
+  void keep(const std::vector<control::DeviceSpec>& specs) { fabric_.keep(specs); }
 
   // Returns the sockets of the last clients. They wait for those to close, to know that all is
   // cleaned up.
@@ -22,7 +22,6 @@ class Server {
 
   Services& services_;
   Fabric fabric_;
-  std::shared_ptr<const Fabric::View> kept_;
   std::list<Session> sessions_;
   Fd listener_;
   Fd spare_;  // Closed when there are no descriptors left, to have one for refusing a client.

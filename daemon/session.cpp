@@ -86,8 +86,7 @@ Message Session::join(const Message& request) {
          "this fabric runs another release of softrnic: end its programs, or use another --fabric");
   }
   before_join_();
-  if (join.wants_devices && !is_over_)
-    view_ = fabric_.open_view(decode_specs(request.text<Join>()));
+  if (join.wants_devices && !is_over_) view_ = fabric_.open_view(request.text<Join>());
   has_joined_ = true;
   return Message::of(Join::Reply{},
                      bytes_of_text(view_ && view_->sysfs ? view_->sysfs->root().native() : ""));

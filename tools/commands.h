@@ -14,7 +14,7 @@ struct Selection {
   std::string config_file;
 
   bool names_devices() const { return !devices.empty() || !config_file.empty(); }
-  // Checked, and in the form of SOFTRNIC_DEVICES.
+  // Checked, and in the form of SOFTRNIC_DEVICES. Empty if it names none.
   std::string encoded_specs() const;
 };
 
@@ -34,8 +34,8 @@ void print_devices(const Selection& selection, bool as_json);
 void print_route(const Selection& selection, const RouteQuestion& question, bool as_json);
 void print_counters(const std::string& fabric, bool as_json);
 
-// In the foreground, until a signal.
-void serve(const Selection& selection);
+// In the foreground, until a signal. With a group, its members may use the fabric too.
+void serve(const Selection& selection, const std::string& group);
 // For a client that has claimed the fabric's folder: detaches, and ends after the last client.
 void serve_on_demand(const std::string& fabric);
 

@@ -28,6 +28,7 @@ struct Options {
   Selection selection;
   std::vector<std::string> command;
   RouteQuestion route;
+  std::string group;
   bool json = false;
   bool exported = false;
   bool on_demand = false;
@@ -87,9 +88,11 @@ void describe_commands(CLI::App& app, Options& options) {
   env.add_flag("--export", options.exported, "Prints them for a shell's eval")
       ->excludes(env.add_flag("--json", options.json, "Prints JSON"));
 
-  add_command(app, "daemon", "Keeps devices up between programs, until a signal", options)
-      .add_flag("--on-demand", options.on_demand)
-      ->group("");
+  CLI::App& daemon =
+      add_command(app, "daemon", "Keeps devices up between programs, until a signal", options);
+  daemon.add_option("--group", options.group, "Admits the members of a Unix group")
+      ->type_name("GROUP");
+  daemon.add_flag("--on-demand", options.on_demand)->group("");
 }
 
 int dispatch(const std::string& name, const Options& options) {
@@ -102,7 +105,8 @@ int dispatch(const std::string& name, const Options& options) {
     const EnvFormat plain = options.exported ? EnvFormat::kExport : EnvFormat::kPlain;
     print_environment(selection, options.json ? EnvFormat::kJson : plain);
   }
-  if (name == "daemon") options.on_demand ? serve_on_demand(selection.fabric) : serve(selection);
+  if (name == "daemon" && options.on_demand) serve_on_demand(selection.fabric);
+  if (name == "daemon" && !options.on_demand) serve(selection, options.group);
   check(std::fflush(stdout), "write the output");
   return EXIT_SUCCESS;
 }

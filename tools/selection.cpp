@@ -12,6 +12,7 @@ std::string Selection::encoded_specs() const {
       fail(EINVAL, "--device is empty: give a SPEC, such as netdev=eth0 or name=roce0");
     specs.push_back(control::DeviceSpec::parse(text));
   }
+  if (specs.empty()) return {};
   return encode_specs(control::decode_specs(encode_specs(specs)));
 }
 

@@ -52,8 +52,9 @@ void run_server(const control::FabricDirectory& directory, control::FabricDirect
 
 }  // namespace
 
-void serve(const Selection& selection) {
-  const control::FabricDirectory directory(selection.fabric);
+void serve(const Selection& selection, const std::string& group) {
+  const auto directory = group.empty() ? control::FabricDirectory(selection.fabric)
+                                       : control::FabricDirectory(selection.fabric, group);
   const auto specs = control::decode_specs(selection.encoded_specs());
   auto claim = directory.claim();
   if (!claim) {

@@ -55,6 +55,10 @@ class Result:
     def output(self):
         return self.stdout + self.stderr
 
+    @property
+    def tail(self):
+        return '\n'.join(line[:300] for line in self.output.splitlines()[-100:])
+
 
 class Job:
     """A running command, whose output goes to files. A subclass has status() and signal()."""
@@ -74,7 +78,7 @@ class Job:
     def wait(self, check=True, patience=PATIENCE):
         wait_until(lambda: self.status() is not None, f'the end of {self.command}', patience)
         result = self.result()
-        assert not check or result.status == 0, f'{self.command} gave {result.status}:\n{result.output}'
+        assert not check or result.status == 0, f'{self.command} gave {result.status}:\n{result.tail}'
         return result
 
     def wait_for(self, condition, what):
@@ -208,7 +212,7 @@ class Lab:
             folder.mkdir()
             folder.chmod(0o1777)
         self.environment = dict(os.environ, SOFTRNIC_RUNTIME_DIR=str(self.runtime),
-                                PATH=f'{self.command.parent}:{os.environ["PATH"]}:/usr/sbin:/sbin')
+                                PATH=f'{self.command.parent}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin')
         self.numbers = itertools.count()
         self.processes = []
         self.guests = []
@@ -288,8 +292,8 @@ class Lab:
         for guest in self.guests:
             guest.close()
         for process in reversed(self.processes):
-            if process.status() is None:
-                print(f'still running: {process.command}\n{process.result().output[-2000:]}')
+            if process.status() is None and process.result().output not in ('up\n', 'ready\n'):
+                print(f'still running: {process.command}\n{process.result().tail}')
             process.signal()
             process.popen.stdin.close()
             process.popen.wait()

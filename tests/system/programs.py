@@ -18,7 +18,7 @@ def rping(server, client, address, count=20, size=5000, port=RPING_PORT):
     serving = server.serve(f'rping -s {options}', port)
     result = client.run(f'rping -c {options}')
     serving.wait()
-    assert result.stdout.count('ping data: ') == count and 'mismatch' not in result.output, result.output
+    assert result.stdout.count('ping data: ') == count and 'mismatch' not in result.output, result.tail
     return result
 
 

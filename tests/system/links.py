@@ -1,0 +1,46 @@
+"""Two hosts, 10.9.0.1 and 10.9.0.2 (fd09::1 and fd09::2), with a device each on some link."""
+import os
+
+import pytest
+
+SPECS = {'udp': 'netdev=net0', 'dpdk': 'netdev=net0,link=dpdk'}
+
+
+def over_veth(lab, first, second, keys='', **cable):
+    hosts = lab.two_hosts(**cable)
+    return [host.softrnic(keys + SPECS[link]).keep() for host, link in zip(hosts, (first, second))]
+
+
+def over_memif(lab, keys=''):
+    if not os.access('/dev/net/tun', os.R_OK | os.W_OK):
+        pytest.skip('a TAP twin needs /dev/net/tun')
+    socket = lab.new_stem().with_suffix('.memif')
+    return [lab.host().softrnic(
+        f'{keys}netdev=net0,addr=10.9.0.{number}/24,addr=fd09::{number}/64,link=dpdk,devargs=net_memif0,'
+        f'role={role},socket={socket},socket-abstract=no,bsize=8192,rsize=9').keep()
+        for number, role in ((1, 'server'), (2, 'client'))]
+
+
+def over_lossy_bridge(lab, link, percent):
+    """The bridge drops that share of the RoCE packets, one at a time."""
+    switch, hosts = lab.host(), (lab.host(), lab.host())
+    switch.ip('link add switch up type bridge mcast_snooping 0')
+    for number, host in enumerate(hosts, 1):
+        lab.cable(host, 'net0', switch, f'port{number}')
+        switch.ip(f'link set port{number} master switch')
+        host.ip(f'addr add 10.9.0.{number}/24 dev net0')
+        switch.run(['nft', f'''table netdev loss {{ chain port{number} {{
+            type filter hook ingress device port{number} priority 0
+            udp dport 4791 numgen random mod 100 < {percent} drop
+        }}; }}'''])
+    return [host.softrnic(SPECS[link]).keep() for host in hosts]
+
+
+def device_of(run):
+    return run.stat()['devices'][0]
+
+
+def assert_only_link_used(run, link, packets):
+    for name, counts in device_of(run)['links'].items():
+        moved = counts['tx_packets'], counts['rx_packets']
+        assert min(moved) > 0 and sum(moved) >= packets if name == link else moved == (0, 0), (name, counts)

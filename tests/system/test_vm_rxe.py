@@ -1,0 +1,58 @@
+"""Stock programs between softrnic and Linux's rxe."""
+import pytest
+
+from guest import Guest
+from links import SPECS, assert_only_link_used, device_of
+from programs import perftest, rping
+
+OURS = {4: '192.0.2.10', 6: '2001:db8::10'}
+
+
+@pytest.fixture(scope='module')
+def switch(module_lab):
+    return module_lab.host()
+
+
+@pytest.fixture(scope='module')
+def rxe(switch):
+    return Guest(switch).wait_for_boot()
+
+
+@pytest.fixture(scope='module')
+def host(switch, rxe):
+    host = switch.lab.host()
+    switch.lab.cable(host, 'net0', switch, 'port0')
+    switch.ip('link set port0 master refbr')
+    host.ip(f'addr add {OURS[4]}/24 dev net0', f'addr add {OURS[6]}/64 dev net0')
+    return host
+
+
+@pytest.fixture(scope='module', params=['udp', 'dpdk'])
+def ours(request, host):
+    run = host.softrnic(SPECS[request.param]).keep()
+    yield run
+    assert_only_link_used(run, request.param, 1)
+    counters = device_of(run)['counters']
+    assert counters['dropped_bad_icrc'] == counters['dropped_malformed'] == 0
+    run.keeper.signal()
+    run.keeper.wait(check=False)
+
+
+@pytest.mark.parametrize('version', [4, 6])
+def test_rping_to_rxe(ours, rxe, version):
+    rping(rxe, ours, {4: rxe.address, 6: rxe.ipv6_address}[version])
+
+
+@pytest.mark.parametrize('version', [4, 6])
+def test_rping_from_rxe(ours, rxe, version):
+    rping(ours, rxe, OURS[version])
+
+
+@pytest.mark.parametrize('operation', ['send', 'write', 'read'])
+def test_perftest_to_rxe(ours, rxe, operation):
+    perftest(rxe, ours, f'ib_{operation}_bw -R -s 10001', rxe.address, iterations=100)
+
+
+@pytest.mark.parametrize('operation', ['send', 'write', 'read'])
+def test_perftest_from_rxe(ours, rxe, operation):
+    perftest(ours, rxe, f'ib_{operation}_bw -R -s 10001', OURS[4], iterations=100)

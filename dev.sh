@@ -1,0 +1,130 @@
+#!/bin/bash
+# Builds, shows, tests, checks and measures softrnic. On Debian 12 it first installs what is missing.
+set -euo pipefail
+cd "$(dirname "$(realpath "$0")")"
+export PATH=$PATH:/usr/sbin:/sbin
+
+usage() {
+  cat <<'END'
+usage: ./dev.sh COMMAND
+  build          builds build/dev/bin/softrnic
+  demo           runs real RDMA programs on one host, then between two
+  test [--all]   unit, simulator, host-only and namespace tests; --all adds the reference VM,
+                 sanitizers, fuzzing and packaging
+  lint           clang-format, clang-tidy, shellcheck, flake8 and mypy
+  bench [ARG]... measures softrnic against TCP (bench --help says more)
+END
+}
+
+build_packages=(build-essential cmake ninja-build pkg-config libibverbs-dev librdmacm-dev libdpdk-dev
+  libisal-dev libmnl-dev libcli11-dev libtomlplusplus-dev libfmt-dev nlohmann-json3-dev libgtest-dev
+  libgmock-dev libpcap-dev zlib1g-dev)
+demo_packages=(ibverbs-utils rdmacm-utils perftest iproute2 ethtool)
+test_packages=(python3-pytest python3-pyverbs infiniband-diags nftables tcpdump tshark qperf fio procps)
+slow_test_packages=(clang-19 libclang-rt-19-dev qemu-system-x86 cpio kmod zstd xz-utils)
+lint_packages=(clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck flake8 mypy git)
+bench_packages=(python3 iperf3 qperf)
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    echo "dev.sh: this needs root, and there is no sudo. As root, run: $*" >&2
+    exit 1
+  fi
+}
+
+refresh_package_lists() {
+  [[ ${lists_are_fresh-} ]] || as_root apt-get -qq -o DPkg::Lock::Timeout=300 update
+  lists_are_fresh=yes
+}
+
+install_missing() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "dev.sh: this is not Debian, so install the equivalents of these yourself: $*" >&2
+    return
+  fi
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "Installing ${missing[*]}" >&2
+  refresh_package_lists
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install \
+    --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# build PRESET [TARGET]...
+build() {
+  local preset=$1
+  shift
+  echo "Building build/$preset" >&2
+  [[ -e build/$preset/build.ninja ]] || cmake --preset "$preset" --log-level=WARNING >/dev/null
+  cmake --build --preset "$preset" --parallel "$(nproc)" --target "${@:-all}" >&2
+}
+
+run_tests() {
+  build dev
+  ctest --preset dev
+}
+
+run_slow_tests() {
+  # The reference VM's kernel comes from Debian's archive.
+  [[ $EUID != 0 || -d ${XDG_CACHE_HOME:-$HOME/.cache}/refvm ]] || refresh_package_lists
+  ctest --preset slow
+  local preset
+  for preset in asan tsan; do
+    build "$preset"
+    ctest --preset "$preset"
+  done
+}
+
+lint() {
+  local sources scripts
+  mapfile -t sources < <(git ls-files '*.cpp' '*.h')
+  mapfile -t scripts < <(git grep -lE '^#!/bin/(ba)?sh' -- ':!*.py' ':!*.md')
+  clang-format-19 --dry-run --Werror "${sources[@]}"
+  shellcheck "${scripts[@]}"
+  git grep -l '^#!/usr/bin/python3' | xargs /usr/bin/python3 -m flake8 .
+  /usr/bin/python3 -m mypy --strict --cache-dir=build/mypy bench
+  cmake --preset lint --log-level=WARNING >/dev/null
+  run-clang-tidy-19 -quiet -j "$(nproc)" -p build/lint
+}
+
+case "$*" in
+build)
+  install_missing "${build_packages[@]}"
+  build dev product
+  ;;
+demo)
+  install_missing "${build_packages[@]}" "${demo_packages[@]}"
+  build dev product
+  PATH=$PWD/build/dev/bin:$PATH examples/demo.sh
+  ;;
+test)
+  install_missing "${build_packages[@]}" "${demo_packages[@]}" "${test_packages[@]}"
+  run_tests
+  ;;
+"test --all")
+  install_missing "${build_packages[@]}" "${demo_packages[@]}" "${test_packages[@]}" "${slow_test_packages[@]}"
+  run_tests
+  run_slow_tests
+  ;;
+lint)
+  install_missing "${build_packages[@]}" "${lint_packages[@]}"
+  lint
+  ;;
+bench | "bench "*)
+  install_missing "${build_packages[@]}" "${demo_packages[@]}" "${bench_packages[@]}"
+  build dev product connection_rate
+  PATH=$PWD/build/dev/bin:$PWD/build/dev/bench:$PATH /usr/bin/python3 -B bench/main.py "${@:2}"
+  ;;
+-h | --help) usage ;;
+*)
+  usage >&2
+  exit 2
+  ;;
+esac

@@ -5,8 +5,18 @@
 #include "dataplane/wire/packet.h"
 
 namespace softrnic::daemon {
+namespace {
 
+using control::DeviceSpec;
 using control::Message;
+
+netdev::Abilities abilities_of(const DeviceSpec& spec) {
+  return {.has_v2 = spec.roce != DeviceSpec::Roce::kV1,
+          .has_v1 = spec.roce != DeviceSpec::Roce::kV2,
+          .builds_frames = spec.link == DeviceSpec::Link::kDpdk};
+}
+
+}  // namespace
 
 Device::Device(Services& services, Listener& listener, control::DeviceSpec spec, wire::DeviceId id)
     : services_(services),
@@ -15,6 +25,7 @@ Device::Device(Services& services, Listener& listener, control::DeviceSpec spec,
       id_(id),
       link_(services.rings, id, counters_) {
   std::vector<uint32_t> netdevs;
+  ports_.reserve(spec_.netdevs.size());
   for (size_t number = 1; number <= spec_.netdevs.size(); ++number) {
     const WirePort& port = ports_.emplace_back(services, spec_, id, number);
     netdevs.push_back(port.ifindex());
@@ -31,7 +42,8 @@ Device::Device(Services& services, Listener& listener, control::DeviceSpec spec,
                                  [this] { link_.receive_from_sockets(listener_); });
   }
   try {
-    const netdev::Device& mapped = services.netdevs.add(id, spec_.name, netdevs);
+    const netdev::Device& mapped =
+        services.netdevs.add(id, spec_.name, netdevs, abilities_of(spec_));
     sysfs_ = std::make_unique<SysfsDevice>(services.directory.path(), mapped, services.host);
   } catch (...) {
     services.netdevs.remove(id);
@@ -61,7 +73,9 @@ Message Device::attach(Owner owner) {
     std::tie(engine->notices, fds[control::AttachEngine::kNotices]) = socket_pair(SOCK_SEQPACKET);
     for (size_t i = 0; i < ports_.size(); ++i) {
       if (ports_[i].pump() != nullptr) reply.pumps[i] = ports_[i].pump()->slot();
-      if (ports_[i].udp() != nullptr) fds.push_back(ports_[i].udp()->add(reply.slot));
+      if (auto udp = ports_[i].udp_for_engines(mapping().ports[i])) {
+        fds.push_back(engine->udp.emplace_back(std::move(udp))->add(reply.slot));
+      }
     }
     engine->watch.emplace(services_.loop, engine->notices.get(),
                           [this, engine] { on_notice(engine); });
@@ -94,9 +108,7 @@ void Device::detach(std::list<Engine>::iterator engine) {
   const wire::Slot slot = engine->lease.slot();
   counters_.accumulate(engine->lease.counters());
   groups_.leave_all(slot);
-  for (const WirePort& port : ports_) {
-    if (port.udp() != nullptr) port.udp()->remove(slot);
-  }
+  for (const auto& udp : engine->udp) udp->remove(slot);
   engines_.erase(engine);
 }
 
@@ -104,9 +116,7 @@ bool Device::set_membership(const control::SetMembership& request) {
   const auto has_slot = [&](const Engine& engine) { return engine.lease.slot() == request.slot; };
   if (std::ranges::none_of(engines_, has_slot)) return false;
   if (request.is_member) {
-    std::vector<uint32_t> netdevs(ports_.size());
-    std::ranges::transform(ports_, netdevs.begin(), &WirePort::ifindex);
-    groups_.join(request.group, request.slot, netdevs);
+    groups_.join(request.group, request.slot);
   } else {
     groups_.leave(request.group, request.slot);
   }
@@ -132,19 +142,38 @@ void Device::fan_out(const wire::Path& arrival, ConstBytes packet) {
       counters_.count(link::LinkKind::kRing, link::Traffic::kRxDropped);
     }
   }
-  if (arrival.loopback && arrival.source.is_ipv4() == arrival.destination.is_ipv4()) {
+  const bool fits_one_header =
+      arrival.is_v1() || arrival.source.is_ipv4() == arrival.destination.is_ipv4();
+  if (arrival.loopback && fits_one_header) {
     wire::Path outward = arrival;
     outward.loopback = false;
     send(outward, packet);
   }
 }
 
-void Device::on_network_changed() {
-  for (size_t i = 0; i < ports_.size(); ++i) {
-    if (PumpProcess* pump = ports_[i].pump()) {
-      pump->tell_interfaces(services_.netdevs.netdevs_of(mapping().ports[i]));
+void Device::deliver(const wire::Path& arrival, ConstBytes packet) noexcept {
+  const wire::Slot slot = wire::peek_destination(packet).slot();
+  if (slot == wire::kDaemonSlot) return listener_.deliver(arrival, packet);
+  if (!services_.rings.forward(slot, arrival, packet))
+    counters_.count(link::LinkKind::kUdp, link::Traffic::kRxDropped);
+}
+
+// One for each VLAN of each port. With a macvlan as well as its parent, a frame would arrive twice.
+std::vector<uint32_t> Device::multicast_netdevs() const {
+  std::vector<uint32_t> netdevs;
+  for (const netdev::Port& port : mapping().ports) {
+    std::set<std::vector<const netdev::Netdev*>> seen;
+    for (const uint32_t ifindex : port.netdevs) {
+      if (seen.insert(services_.host.vlans_between(ifindex, port.ifindex)).second)
+        netdevs.push_back(ifindex);
     }
   }
+  return netdevs;
+}
+
+void Device::on_network_changed() {
+  for (size_t i = 0; i < ports_.size(); ++i) ports_[i].follow(mapping().ports[i], *this, counters_);
+  groups_.set_netdevs(multicast_netdevs());
 }
 
 void Device::on_port_changed(const netdev::PortChange& change) {
@@ -171,6 +200,7 @@ void Device::remove() {
   socket_watches_.clear();
   link_.cut_off();
   ports_.clear();
+  groups_.set_netdevs({});
   services_.netdevs.retire(id_);
 }
 

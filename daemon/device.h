@@ -12,7 +12,7 @@
 namespace softrnic::daemon {
 
 // A device of the fabric: its ports, its files, and the engines that are attached to it.
-class Device {
+class Device final : private link::PacketSink {
  public:
   using Owner = const void*;  // Tells the sessions apart.
 
@@ -25,7 +25,7 @@ class Device {
   Device(Services& services, Listener& listener, control::DeviceSpec spec, wire::DeviceId id);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
-  ~Device() { services_.netdevs.remove(id_); }
+  ~Device() override { services_.netdevs.remove(id_); }
 
   wire::DeviceId id() const { return id_; }
   const control::DeviceSpec& spec() const { return spec_; }
@@ -59,10 +59,14 @@ class Device {
 
     SlotPool::Lease lease;
     Owner owner;
+    std::vector<std::shared_ptr<link::UdpPortGroup>> udp;
     Fd notices;
     std::optional<EventLoop::Watch> watch;
   };
 
+  // What has arrived on a netdev that stands on a UDP port.
+  void deliver(const wire::Path& arrival, ConstBytes packet) noexcept override;
+  std::vector<uint32_t> multicast_netdevs() const;
   void on_notice(std::list<Engine>::iterator engine);
   void detach(std::list<Engine>::iterator engine);
   void notify_engines(const control::DeviceEvent& event);

@@ -1,5 +1,6 @@
 #include "daemon/multicast_groups.h"
 
+#include "base/log.h"
 #include "dataplane/wire/socket_address.h"
 
 namespace softrnic::daemon {
@@ -19,12 +20,31 @@ Fd join_on_netdev(const wire::Gid& group, uint32_t ifindex) {
 
 }  // namespace
 
-void MulticastGroups::join(const wire::Gid& group, wire::Slot slot,
-                           const std::vector<uint32_t>& netdevs) {
+void MulticastGroups::follow_netdevs(const wire::Gid& gid, Group& group) const {
+  std::erase_if(group.memberships, [this](const auto& entry) {
+    return std::ranges::count(netdevs_, entry.first) == 0;
+  });
+  for (const uint32_t ifindex : netdevs_) {
+    if (!group.memberships.contains(ifindex))
+      group.memberships[ifindex] = join_on_netdev(gid, ifindex);
+  }
+}
+
+void MulticastGroups::set_netdevs(std::vector<uint32_t> netdevs) {
+  netdevs_ = std::move(netdevs);
+  for (auto& [gid, group] : groups_) {
+    try {
+      follow_netdevs(gid, group);
+    } catch (const Error& error) {
+      log::warn("{}", error.what());
+    }
+  }
+}
+
+void MulticastGroups::join(const wire::Gid& group, wire::Slot slot) {
   if (!groups_.contains(group)) {
     Group joined;
-    for (const uint32_t ifindex : netdevs)
-      joined.memberships.push_back(join_on_netdev(group, ifindex));
+    follow_netdevs(group, joined);
     groups_[group] = std::move(joined);
   }
   groups_[group].members.insert(slot);

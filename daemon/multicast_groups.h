@@ -13,8 +13,10 @@ namespace softrnic::daemon {
 // Which slots of a device are in which multicast group.
 class MulticastGroups {
  public:
-  // For a group's first member, Linux joins it on these netdevs, and so speaks IGMP or MLD for us.
-  void join(const wire::Gid& group, wire::Slot slot, const std::vector<uint32_t>& netdevs);
+  // While a group has members, Linux is in it on these netdevs, and so speaks IGMP or MLD for us.
+  void set_netdevs(std::vector<uint32_t> netdevs);
+
+  void join(const wire::Gid& group, wire::Slot slot);
   void leave(const wire::Gid& group, wire::Slot slot);
   void leave_all(wire::Slot slot);
 
@@ -23,9 +25,12 @@ class MulticastGroups {
  private:
   struct Group {
     std::set<wire::Slot> members;
-    std::vector<Fd> memberships;
+    std::map<uint32_t, Fd> memberships;  // By netdev.
   };
 
+  void follow_netdevs(const wire::Gid& gid, Group& group) const;
+
+  std::vector<uint32_t> netdevs_;
   std::map<wire::Gid, Group> groups_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "control/message.h"
 #include "control/spawn.h"
+#include "dataplane/wire/frame.h"
 
 namespace softrnic::daemon {
 namespace {
@@ -14,13 +15,6 @@ using control::Message;
 
 constexpr Duration kStartPatience = 60s;  // Some NICs take many seconds to reset and train.
 constexpr Duration kStopPatience = 5s;
-
-wire::MacAddress multicast_mac(const wire::Gid& group) {  // RFC 1112, 6.4 and RFC 2464, 7
-  const auto low = group.ipv4();
-  if (group.is_ipv4())
-    return {0x01, 0x00, 0x5e, static_cast<uint8_t>(low[1] & 0x7f), low[2], low[3]};
-  return {0x33, 0x33, low[0], low[1], low[2], low[3]};
-}
 
 }  // namespace
 
@@ -58,14 +52,21 @@ PumpProcess::PumpProcess(Services& services, const control::DeviceSpec& spec, wi
   watch_.emplace(services.loop, child_.socket.get(), [this] { on_readable(); });
 }
 
-void PumpProcess::tell_interfaces(const std::vector<uint32_t>& netdevs) {
+const netdev::Netdev* PumpProcess::vlan_of(uint32_t ifindex) const {
+  const auto vlans = services_.host.vlans_between(ifindex, ifindex_);
+  return vlans.empty() ? nullptr : vlans.front();
+}
+
+void PumpProcess::tell_interfaces(const netdev::Port& port) {
+  ifindex_ = port.ifindex;
   std::vector<link::Interface> interfaces;
-  for (const uint32_t ifindex : netdevs) {
+  for (const uint32_t ifindex : port.netdevs) {
     const netdev::Netdev* netdev = services_.host.find(ifindex);
-    if (netdev != nullptr && netdev->is_up())
-      interfaces.push_back({ifindex, netdev->mac, netdev->vlan});
+    if (netdev == nullptr || !netdev->is_up()) continue;
+    const netdev::Netdev* vlan = vlan_of(ifindex);
+    interfaces.push_back({ifindex, netdev->mac, vlan != nullptr ? vlan->vlan : uint16_t{0}});
   }
-  const netdev::Netdev* own = services_.host.find(netdevs.front());
+  const netdev::Netdev* own = services_.host.find(ifindex_);
   send(child_.socket, Message::of(control::PumpInterfaces{own != nullptr ? own->mtu : 0},
                                   std::as_bytes(std::span(interfaces))));
 }
@@ -79,20 +80,30 @@ void PumpProcess::on_readable() {
   }
 }
 
-control::NextHopAnswer PumpProcess::find_next_hop(const link::NextHopKey& key) {
+std::optional<wire::MacAddress> PumpProcess::find_mac(const link::NextHopKey& key) {
+  if (key.destination.is_multicast()) return multicast_mac(key.destination);
   netdev::Host& host = services_.host;
-  const netdev::Netdev* netdev = host.find(key.ifindex);
-  if (netdev == nullptr) return {key};
-  if (key.destination.is_multicast()) {
-    return {key, {netdev->mac, multicast_mac(key.destination), netdev->vlan}, true};
-  }
   const auto route = host.route({key.destination, key.source, key.ifindex, key.traffic_class});
-  if (!route) return {key};
+  if (!route) return std::nullopt;
   // Linux sees none of these packets, so it would never check on this neighbour by itself.
   const netdev::Address next_hop{route->next_hop, key.ifindex};
   const netdev::Neighbour neighbour = host.neighbour(next_hop);
   if (neighbour.state != netdev::Neighbour::State::kReachable) netdev::Host::solicit(next_hop);
-  return {key, {netdev->mac, neighbour.mac, netdev->vlan}, neighbour.is_usable()};
+  if (neighbour.is_usable()) return neighbour.mac;
+  // The default GID of a RoCE v1 NIC need not be an IPv6 address of its host.
+  return key.version == wire::RoceVersion::kV1 ? embedded_mac(key.destination) : std::nullopt;
+}
+
+control::NextHopAnswer PumpProcess::find_next_hop(const link::NextHopKey& key) {
+  const netdev::Netdev* netdev = services_.host.find(key.ifindex);
+  const auto mac = netdev != nullptr ? find_mac(key) : std::nullopt;
+  if (!mac) return {key};
+  link::NextHop hop{netdev->mac, *mac};
+  if (const netdev::Netdev* vlan = vlan_of(key.ifindex)) {
+    hop.vlan = vlan->vlan;
+    hop.priority = vlan->vlan_priorities[wire::priority_for_tos(key.traffic_class)];
+  }
+  return {key, hop, true};
 }
 
 }  // namespace softrnic::daemon

@@ -17,8 +17,7 @@ class PumpProcess {
   const link::Counters& counters() const { return lease_.counters(); }
   bool has_died() const { return !watch_; }
 
-  // The port's own netdev comes first.
-  void tell_interfaces(const std::vector<uint32_t>& netdevs);
+  void tell_interfaces(const netdev::Port& port);
 
  private:
   // Ends the pump, which first sends what it holds.
@@ -33,11 +32,15 @@ class PumpProcess {
   };
 
   void on_readable();
+  // Null if frames of that netdev leave the port without a tag.
+  const netdev::Netdev* vlan_of(uint32_t ifindex) const;
+  std::optional<wire::MacAddress> find_mac(const link::NextHopKey& key);
   control::NextHopAnswer find_next_hop(const link::NextHopKey& key);
 
   Services& services_;
   SlotPool::Lease lease_;
   Child child_;
+  uint32_t ifindex_ = 0;  // Of the port's own netdev.
   std::optional<EventLoop::Watch> watch_;
 };
 

@@ -12,14 +12,18 @@ Json netdev_name(const netdev::Host& host, uint32_t ifindex) {
   return netdev != nullptr ? Json(netdev->name) : Json();
 }
 
+const char* name_of(wire::RoceVersion version) {
+  return version == wire::RoceVersion::kV1 ? "v1" : "v2";
+}
+
 Json describe_port(const netdev::Host& host, const netdev::Port& port, size_t number) {
   Json gids = Json::array();
   for (size_t index = 0; index < port.gids.entries().size(); ++index) {
-    const netdev::Address& entry = port.gids.entries()[index];
+    const netdev::GidEntry& entry = port.gids.entries()[index];
     if (entry.ifindex == 0) continue;
     gids.push_back({{"index", index},
                     {"address", to_text(entry.ip).data()},
-                    {"type", "v2"},
+                    {"type", name_of(entry.version)},
                     {"netdev", netdev_name(host, entry.ifindex)}});
   }
   return {{"port", number},
@@ -81,6 +85,77 @@ std::vector<Device*> devices_in(Fabric& fabric, const Fabric::View* view) {
   return devices;
 }
 
+// The fields of a route that Linux decides. Those of the device are left null.
+Json describe_way(const netdev::Host& host, const netdev::RouteQuery& query,
+                  const netdev::KernelRoute& route, uint32_t port_netdev) {
+  Json way{{"destination", to_text(query.destination).data()},
+           {"source", to_text(route.source).data()},
+           {"netdev", netdev_name(host, route.ifindex)},
+           {"device", nullptr},
+           {"owner", nullptr},
+           {"port", nullptr},
+           {"gid_index", nullptr},
+           {"gid_type", nullptr},
+           {"vlan", nullptr},
+           {"priority", nullptr},
+           {"next_hop", to_text(route.next_hop).data()},
+           {"mtu", nullptr}};
+  const auto vlans = host.vlans_between(route.ifindex, port_netdev);
+  const netdev::Netdev* vlan = vlans.empty() ? host.find(port_netdev) : vlans.back();
+  if (vlan != nullptr && vlan->vlan != 0) {
+    way["vlan"] = vlan->vlan;
+    way["priority"] = vlan->vlan_priorities[wire::priority_for_tos(query.tos)];
+  }
+  return way;
+}
+
+// Null unless a device of the kernel's has the route.
+Json describe_kernel_route(netdev::Host& host, const netdev::RouteQuery& query) {
+  const auto found = host.route(query);
+  if (!found) return nullptr;
+  netdev::KernelRoute route = *found;
+  const netdev::Address* local = host.find(netdev::Address{route.source, query.ifindex});
+  if (local != nullptr && host.find(netdev::Address{route.source, route.ifindex}) == nullptr)
+    route.ifindex = local->ifindex;
+  const netdev::Netdev* netdev = host.kernel_rdma_under(route.ifindex);
+  if (netdev == nullptr) return nullptr;
+
+  Json way =
+      describe_way(host, query, route, netdev->parent != 0 ? netdev->parent : netdev->ifindex);
+  way["owner"] = "kernel";
+  for (const netdev::KernelGid& entry : netdev->kernel_gids) {
+    const bool is_source = entry.type == "iwarp" || entry.gid == route.source;
+    if (way["gid_type"] == "v2" || (!is_source && !way["device"].is_null())) continue;
+    way.update({{"device", entry.device}, {"port", entry.port}});
+    if (is_source) way.update({{"gid_index", entry.index}, {"gid_type", entry.type}});
+  }
+  if (!netdev->is_infiniband && way["gid_type"] != "iwarp") {
+    way["mtu"] = wire::mtu_bytes(
+        std::max<uint8_t>(wire::mtu_code_for_link(host.find(route.ifindex)->mtu), 1));
+  }
+  return way;
+}
+
+Json decide_route(Services& services, const netdev::View& view,
+                  const netdev::RouteQuery& query) try {
+  const netdev::Resolution route = services.netdevs.resolve(view, query);
+  const wire::Path& path = route.path;
+  const netdev::Device& device = services.netdevs.device(path.device);
+  Json way = describe_way(services.host, query, {path.ifindex, path.source, route.next_hop},
+                          device.port(path.port).ifindex);
+  way.update({{"device", device.name},
+              {"owner", "softrnic"},
+              {"port", path.port},
+              {"gid_index", route.gid_index},
+              {"gid_type", name_of(path.version)},
+              {"mtu", wire::mtu_bytes(route.mtu)}});
+  return way;
+} catch (const Error& error) {
+  Json way = error.code().value() == ENODEV ? describe_kernel_route(services.host, query) : Json();
+  if (way.is_null()) throw;
+  return way;
+}
+
 std::string to_string(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -100,17 +175,8 @@ std::string describe_route(Fabric& fabric, const Fabric::View* view,
                            const control::DescribeRoute& request) {
   netdev::View ids;
   for (const Device* device : devices_in(fabric, view)) ids.push_back(device->id());
-  netdev::NetdevMap& netdevs = fabric.services().netdevs;
-  const netdev::Resolution route =
-      netdevs.resolve(ids, {request.destination, request.source, request.scope, request.tos});
-  return to_string({{"destination", to_text(request.destination).data()},
-                    {"source", to_text(route.path.source).data()},
-                    {"netdev", netdev_name(fabric.services().host, route.path.ifindex)},
-                    {"device", netdevs.device(route.path.device).name},
-                    {"port", route.path.port},
-                    {"gid_index", route.gid_index},
-                    {"next_hop", to_text(route.next_hop).data()},
-                    {"mtu", wire::mtu_bytes(route.mtu)}});
+  return to_string(decide_route(fabric.services(), ids,
+                                {request.destination, request.source, request.scope, request.tos}));
 }
 
 }  // namespace softrnic::daemon

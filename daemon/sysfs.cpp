@@ -94,14 +94,15 @@ void SysfsDevice::update_port(uint8_t number) const {
   const fs::path folder = class_folder() / "ports" / std::to_string(number);
   write(folder / "state", port.is_active ? "4: ACTIVE" : "1: DOWN");
   write(folder / "phys_state", port.is_active ? "5: LinkUp" : "3: Disabled");
-  for (size_t index = 0; const netdev::Address& entry : port.gids.entries()) {
+  for (size_t index = 0; const netdev::GidEntry& entry : port.gids.entries()) {
     const std::string name = std::to_string(index++);
     if (const netdev::Netdev* netdev = host_.find(entry.ifindex)) {
       write(folder / "gid_attrs/ndevs" / name, netdev->name);
     } else {
       erase(folder / "gid_attrs/ndevs" / name);
     }
-    write(folder / "gid_attrs/types" / name, "RoCE v2");
+    write(folder / "gid_attrs/types" / name,
+          entry.version == wire::RoceVersion::kV1 ? "IB/RoCE v1" : "RoCE v2");
     write(folder / "gids" / name, in_groups(entry.ip.bytes));
   }
 }

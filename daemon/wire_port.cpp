@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "dataplane/link/socket_options.h"
+#include "base/log.h"
 
 namespace softrnic::daemon {
 namespace {
@@ -18,29 +18,70 @@ const netdev::Netdev& find_netdev(netdev::Host& host, const std::string& name) {
 }  // namespace
 
 WirePort::WirePort(Services& services, const control::DeviceSpec& spec, wire::DeviceId device,
-                   uint8_t number) {
+                   uint8_t number)
+    : services_(services),
+      device_(device),
+      number_(number),
+      uses_dpdk_(spec.link == control::DeviceSpec::Link::kDpdk) {
   const std::string& name = spec.netdevs[number - 1];
-  const bool uses_dpdk = spec.link == control::DeviceSpec::Link::kDpdk;
-  if (spec.devargs.empty()) {
+  // Linux sees the frames of an af_packet port too, and would answer them with ICMP errors.
+  if (spec.devargs.empty() ||
+      (spec.devargs.starts_with("net_af_packet") && services.host.find(name) != nullptr)) {
     const netdev::Netdev& netdev = find_netdev(services.host, name);
-    if (uses_dpdk && !netdev.is_ethernet) {
+    if (uses_dpdk_ && !netdev.is_ethernet) {
       fail(EINVAL, "link=dpdk needs an Ethernet netdev, and {} is none: use link=socket", name);
     }
     ifindex_ = netdev.ifindex;
-    udp_ = std::make_unique<link::UdpPortGroup>(ifindex_, name);
-    // Linux sees the frames of an af_packet port too, and would answer them with ICMP errors.
-    if (uses_dpdk) link::discard_input(udp_->daemon_socket());
+    udp_ = open_udp(netdev);
   }
-  if (uses_dpdk) pump_ = std::make_unique<PumpProcess>(services, spec, device, number);
-  if (!spec.devargs.empty()) open_twin(services, spec);
+  if (uses_dpdk_) pump_ = std::make_unique<PumpProcess>(services, spec, device, number);
+  if (!spec.devargs.empty()) open_twin(spec);
 }
 
-void WirePort::open_twin(Services& services, const control::DeviceSpec& spec) {
-  ifindex_ = find_netdev(services.host, spec.netdevs.front()).ifindex;
-  services.host.bring_up(ifindex_);
-  for (const auto& prefix : spec.addresses)
-    services.host.add_address({prefix.ip, ifindex_}, prefix.length);
-  services.host.refresh();
+std::shared_ptr<link::UdpPortGroup> WirePort::open_udp(const netdev::Netdev& netdev) const {
+  auto udp = link::UdpPortGroup::of(netdev.ifindex, netdev.name);
+  udp->set_discarding(uses_dpdk_);
+  return udp;
+}
+
+void WirePort::open_twin(const control::DeviceSpec& spec) {
+  netdev::Host& host = services_.host;
+  ifindex_ = find_netdev(host, spec.netdevs.front()).ifindex;
+  host.bring_up(ifindex_);
+  for (const auto& prefix : spec.addresses) host.add_address({prefix.ip, ifindex_}, prefix.length);
+  host.refresh();
+}
+
+std::shared_ptr<link::UdpPortGroup> WirePort::udp_for_engines(const netdev::Port& port) const {
+  if (uses_dpdk_) return nullptr;
+  const auto upper = uppers_.find(port.gids.entries().front().ifindex);
+  return upper != uppers_.end() && upper->second.udp ? upper->second.udp : udp_;
+}
+
+void WirePort::follow(const netdev::Port& port, link::PacketSink& sink, link::Counters& counters) {
+  if (pump_) pump_->tell_interfaces(port);
+  if (!udp_) return;
+  std::erase_if(uppers_, [&](const auto& entry) {
+    return std::ranges::count(port.netdevs, entry.first) == 0;
+  });
+  for (const uint32_t ifindex : port.netdevs) {
+    const netdev::Netdev* netdev = services_.host.find(ifindex);
+    if (netdev != nullptr && ifindex != ifindex_ && !uppers_[ifindex].udp)
+      open_upper(*netdev, sink, counters);
+  }
+}
+
+void WirePort::open_upper(const netdev::Netdev& netdev, link::PacketSink& sink,
+                          link::Counters& counters) try {
+  Upper& upper = uppers_[netdev.ifindex];
+  upper.udp = open_udp(netdev);
+  if (uses_dpdk_) return;
+  link::UdpReceiver& receiver =
+      upper.receiver.emplace(upper.udp->daemon_socket(), device_, number_, counters);
+  upper.watch.emplace(services_.loop, receiver.socket(),
+                      [&receiver, &sink] { receiver.receive(sink); });
+} catch (const Error& error) {
+  log::warn("the addresses of {} will receive nothing: {}", netdev.name, error.what());
 }
 
 }  // namespace softrnic::daemon

@@ -2,6 +2,7 @@
 
 #include "daemon/pump_process.h"
 #include "dataplane/link/udp_port_group.h"
+#include "dataplane/link/udp_receiver.h"
 
 namespace softrnic::daemon {
 
@@ -17,11 +18,31 @@ class WirePort {
   PumpProcess* pump() const { return pump_.get(); }
   link::UdpPortGroup* udp() const { return pump_ ? nullptr : udp_.get(); }
 
- private:
-  void open_twin(Services& services, const control::DeviceSpec& spec);
+  // A socket hears one netdev, and an engine polls one for each port. It gets that of the primary
+  // address, and the daemon passes on what arrives on the others. Null on a DPDK port.
+  std::shared_ptr<link::UdpPortGroup> udp_for_engines(const netdev::Port& port) const;
 
+  // Catches up with the netdevs that stand on the port. What arrives on them goes to `sink`.
+  void follow(const netdev::Port& port, link::PacketSink& sink, link::Counters& counters);
+
+ private:
+  struct Upper {
+    std::shared_ptr<link::UdpPortGroup> udp;  // Null if someone else has the UDP port.
+    std::optional<link::UdpReceiver> receiver;
+    std::optional<EventLoop::Watch> watch;
+  };
+
+  std::shared_ptr<link::UdpPortGroup> open_udp(const netdev::Netdev& netdev) const;
+  void open_upper(const netdev::Netdev& netdev, link::PacketSink& sink, link::Counters& counters);
+  void open_twin(const control::DeviceSpec& spec);
+
+  Services& services_;
+  wire::DeviceId device_;
+  uint8_t number_;
+  bool uses_dpdk_;
   uint32_t ifindex_ = 0;
-  std::unique_ptr<link::UdpPortGroup> udp_;
+  std::shared_ptr<link::UdpPortGroup> udp_;
+  std::map<uint32_t, Upper> uppers_;
   std::unique_ptr<PumpProcess> pump_;
 };
 

@@ -1,3 +1,3 @@
 softrnic_layer(netdev_map
-  SOURCES gid_table.cpp host.cpp netdev_map.cpp netlink.cpp
+  SOURCES gid_table.cpp host.cpp kernel_gids.cpp netdev_map.cpp netdev_map_routes.cpp netlink.cpp
   USES softrnic::wire PkgConfig::mnl)

@@ -8,41 +8,59 @@ namespace {
 constexpr size_t kSpareEntries = 16;
 constexpr size_t kMaxEntries = 256;  // An address handle has 8 bits for the index.
 
-int rank(const Address& address) {
-  if (address.ip.is_ipv4()) return 0;
-  return address.ip.is_link_local() ? 2 : 1;
+// The lowest is the best for index 0.
+int rank(const GidEntry& entry) {
+  const int ipv6_rank = entry.ip.is_link_local() ? 4 : 2;
+  return (entry.ip.is_ipv4() ? 0 : ipv6_rank) + (entry.version == wire::RoceVersion::kV1 ? 1 : 0);
 }
 
 }  // namespace
 
-GidTable::GidTable(std::vector<Address> addresses) : entries_(std::move(addresses)) {
+GidTable::GidTable(std::vector<GidEntry> gids) : entries_(std::move(gids)) {
   std::ranges::stable_sort(entries_, {}, rank);
-  const auto ipv6 = std::ranges::find_if(entries_, rank);
-  if (ipv6 != entries_.begin() && ipv6 != entries_.end()) {
-    std::rotate(entries_.begin() + 1, ipv6, entries_.end());
-    if (!entries_.back().ip.is_ipv4()) entries_.push_back(entries_.front());
+  const auto is_lesser = [this](const GidEntry& entry) {
+    return rank(entry) > rank(entries_.front());
+  };
+  const auto lesser = std::ranges::find_if(entries_, is_lesser);
+  if (lesser != entries_.end() && entries_.front().ip.is_ipv4()) {
+    std::rotate(entries_.begin() + 1, lesser, entries_.end());
+    if (is_lesser(entries_.back())) entries_.push_back(entries_.front());
   }
   entries_.resize(std::min(round_up(entries_.size() + kSpareEntries, kSpareEntries), kMaxEntries));
 }
 
-std::optional<uint8_t> GidTable::find(const wire::Gid& ip, uint32_t ifindex) const {
-  const auto found = std::ranges::find_if(entries_, [&](const Address& entry) {
-    return entry.ifindex != 0 && entry.ip == ip && (ifindex == 0 || entry.ifindex == ifindex);
+std::optional<uint8_t> GidTable::find(const Address& address,
+                                      std::optional<wire::RoceVersion> version) const {
+  const auto found = std::ranges::find_if(entries_, [&](const GidEntry& entry) {
+    return entry.ifindex != 0 && entry.ip == address.ip &&
+           (address.ifindex == 0 || entry.ifindex == address.ifindex) &&
+           entry.version == version.value_or(wire::RoceVersion::kV2);
   });
-  if (found == entries_.end()) return std::nullopt;
-  return static_cast<uint8_t>(found - entries_.begin());
+  if (found != entries_.end()) return static_cast<uint8_t>(found - entries_.begin());
+  return version ? std::nullopt : find(address, wire::RoceVersion::kV1);
 }
 
-bool GidTable::update(const std::vector<Address>& addresses) {
-  const std::vector<Address> before = entries_;
-  for (Address& entry : entries_) {
-    if (std::ranges::find(addresses, entry) == addresses.end()) entry = {};
+bool GidTable::update(const std::vector<GidEntry>& gids) {
+  const std::vector<GidEntry> before = entries_;
+  for (GidEntry& entry : entries_) {
+    if (std::ranges::find(gids, entry) == gids.end()) entry = {};
   }
-  for (const Address& address : addresses) {
-    const auto unused = std::ranges::find(entries_, Address{});
-    if (!find(address.ip, address.ifindex) && unused != entries_.end()) *unused = address;
+  const auto primary = std::ranges::min_element(gids, {}, rank);
+  GidEntry& first = entries_.front();
+  if (primary != gids.end() && (first.ifindex == 0 || rank(*primary) < rank(first)))
+    first = *primary;
+  for (const GidEntry& gid : gids) {
+    if (!find(gid, gid.version)) insert(gid);
   }
   return entries_ != before;
+}
+
+void GidTable::insert(const GidEntry& gid) {
+  if (std::ranges::count(entries_, GidEntry{}) == 0) {
+    entries_.resize(std::min(entries_.size() + kSpareEntries, kMaxEntries));
+  }
+  const auto unused = std::ranges::find(entries_, GidEntry{});
+  if (unused != entries_.end()) *unused = gid;
 }
 
 }  // namespace softrnic::netdev

@@ -4,26 +4,38 @@
 #include <span>
 #include <vector>
 
+#include "dataplane/wire/path.h"
 #include "netdev_map/host.h"
 
 namespace softrnic::netdev {
 
-// The GIDs of a port. Programs hold on to indexes, so an entry never moves.
+struct GidEntry : Address {
+  wire::RoceVersion version = wire::RoceVersion::kV2;
+
+  bool operator==(const GidEntry&) const = default;
+};
+
+// The GIDs of a port. Index 0 is its primary address. Programs hold on to indexes, so no other
+// entry ever moves.
 class GidTable {
  public:
-  // Programs that choose blindly take the first entry or the last, so both are IPv4 if possible.
-  explicit GidTable(std::vector<Address> addresses);
+  // Programs that choose blindly take the first entry or the last, so both are IPv4 if possible,
+  // and RoCE v2 if possible.
+  explicit GidTable(std::vector<GidEntry> gids = {});
 
   // An unused entry is all zeros.
-  std::span<const Address> entries() const { return entries_; }
-  // With an `ifindex` of 0, on any netdev.
-  std::optional<uint8_t> find(const wire::Gid& ip, uint32_t ifindex = 0) const;
+  std::span<const GidEntry> entries() const { return entries_; }
+  // With an `ifindex` of 0, on any netdev. Without a version, v2 is preferred.
+  std::optional<uint8_t> find(const Address& address,
+                              std::optional<wire::RoceVersion> version = {}) const;
 
   // Returns true if an entry has changed.
-  bool update(const std::vector<Address>& addresses);
+  bool update(const std::vector<GidEntry>& gids);
 
  private:
-  std::vector<Address> entries_;
+  void insert(const GidEntry& gid);
+
+  std::vector<GidEntry> entries_;
 };
 
 }  // namespace softrnic::netdev

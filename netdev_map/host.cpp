@@ -2,11 +2,13 @@
 
 #include <linux/if.h>
 #include <linux/if_arp.h>
+#include <linux/if_ether.h>
 #include <linux/rtnetlink.h>
 
 #include <algorithm>
 
 #include "base/fd.h"
+#include "dataplane/wire/frame.h"
 #include "dataplane/wire/socket_address.h"
 
 namespace softrnic::netdev {
@@ -16,6 +18,19 @@ constexpr unsigned kChanges = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFA
                               RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE | RTMGRP_IPV4_RULE |
                               1U << (RTNLGRP_IPV6_RULE - 1);
 
+constexpr Duration kKernelLookInterval = 10ms;
+
+void read_vlan(const Attributes& details, Netdev& netdev) {
+  netdev.vlan = details.get<uint16_t>(IFLA_VLAN_ID);
+  netdev.has_service_tag = details.get<wire::Be16>(IFLA_VLAN_PROTOCOL) == wire::Be16(ETH_P_8021AD);
+  for (const ConstBytes bytes :
+       details.nest(IFLA_VLAN_EGRESS_QOS).find_all(IFLA_VLAN_QOS_MAPPING)) {
+    const auto [from, to] = load_prefix<ifla_vlan_qos_mapping>(bytes);
+    if (from < netdev.vlan_priorities.size())
+      netdev.vlan_priorities[from] = static_cast<uint8_t>(to);
+  }
+}
+
 Netdev read_netdev(const ifinfomsg& header, const Attributes& attributes) {
   Netdev netdev{.ifindex = static_cast<uint32_t>(header.ifi_index),
                 .name = attributes.text(IFLA_IFNAME),
@@ -23,7 +38,11 @@ Netdev read_netdev(const ifinfomsg& header, const Attributes& attributes) {
                 .flags = header.ifi_flags,
                 .mac = attributes.get<wire::MacAddress>(IFLA_ADDRESS),
                 .is_ethernet = header.ifi_type == ARPHRD_ETHER,
-                .master = attributes.get<uint32_t>(IFLA_MASTER)};
+                .is_infiniband = header.ifi_type == ARPHRD_INFINIBAND};
+  // A VRF only chooses the routing table of its members.
+  if (attributes.nest(IFLA_LINKINFO).text(IFLA_INFO_SLAVE_KIND) != "vrf") {
+    netdev.master = attributes.get<uint32_t>(IFLA_MASTER);
+  }
   const std::string kind = attributes.nest(IFLA_LINKINFO).text(IFLA_INFO_KIND);
   const Attributes details = attributes.nest(IFLA_LINKINFO).nest(IFLA_INFO_DATA);
   // IFLA_LINK also names the other end of a veth, and may be an index in another namespace.
@@ -31,7 +50,7 @@ Netdev read_netdev(const ifinfomsg& header, const Attributes& attributes) {
   if (has_parent && attributes.find(IFLA_LINK_NETNSID).empty()) {
     netdev.parent = attributes.get<uint32_t>(IFLA_LINK);
   }
-  if (kind == "vlan") netdev.vlan = details.get<uint16_t>(IFLA_VLAN_ID);
+  if (kind == "vlan") read_vlan(details, netdev);
   if (kind == "bond") netdev.active_member = details.get<uint32_t>(IFLA_BOND_ACTIVE_SLAVE);
   return netdev;
 }
@@ -54,16 +73,26 @@ void check_answer(int error, std::string_view action) {
 bool Netdev::is_up() const { return (flags & IFF_UP) != 0; }
 bool Netdev::has_carrier() const { return is_up() && (flags & IFF_LOWER_UP) != 0; }
 
-Host::Host() : changes_(kChanges), has_ipv6_(Fd(sys::socket(AF_INET6, SOCK_DGRAM))) {
-  load_netdevs();
-  load_addresses();
-}
+Host::Host() : changes_(kChanges), has_ipv6_(Fd(sys::socket(AF_INET6, SOCK_DGRAM))) { load_all(); }
 
 void Host::refresh() {
-  if (!changes_.take_notifications()) return;
+  if (!changes_.take_notifications() && !have_kernel_devices_changed()) return;
   has_news_ = true;
+  load_all();
+}
+
+bool Host::have_kernel_devices_changed() {
+  const Instant now = Clock::now();
+  if (now < next_look_at_kernel_) return false;
+  next_look_at_kernel_ = now + kKernelLookInterval;
+  const auto before = std::exchange(kernel_devices_, kernel_devices_fingerprint());
+  return kernel_devices_ != before;
+}
+
+void Host::load_all() {
   load_netdevs();
   load_addresses();
+  load_kernel_gids();
 }
 
 void Host::load_netdevs() {
@@ -89,6 +118,23 @@ void Host::load_addresses() {
   check_answer(kernel_.ask<ifaddrmsg>(request, add), "list the addresses");
 }
 
+// A container sees the RDMA devices of its host, and its own eth0 is not the one that they name. So
+// the GID must fit as well: it is an address of the netdev, or is made from its MAC address.
+void Host::load_kernel_gids() {
+  for (KernelGid& entry : read_kernel_gids()) {
+    const Netdev* netdev = find(entry.netdev);
+    if (netdev == nullptr) continue;
+    const bool fits_iwarp =
+        entry.type == "iwarp" &&
+        (!netdev->is_ethernet ||
+         std::ranges::equal(netdev->mac, std::span(entry.gid.bytes).first(netdev->mac.size())));
+    if (fits_iwarp || embedded_mac(entry.gid) == netdev->mac ||
+        find(Address{entry.gid, netdev->ifindex}) != nullptr) {
+      netdevs_[netdev->ifindex].kernel_gids.push_back(std::move(entry));
+    }
+  }
+}
+
 const Netdev* Host::find(uint32_t ifindex) const {
   const auto found = netdevs_.find(ifindex);
   return found != netdevs_.end() ? &found->second : nullptr;
@@ -101,18 +147,57 @@ const Netdev* Host::find(std::string_view name) const {
   return nullptr;
 }
 
-bool Host::stands_on(uint32_t upper, uint32_t lower) const {
-  if (upper == lower) return true;
-  const Netdev* netdev = find(upper);
-  if (netdev == nullptr) return false;
-  if (netdev->parent != 0) return stands_on(netdev->parent, lower);
-  if (netdev->active_member != 0) return stands_on(netdev->active_member, lower);
-  return std::ranges::any_of(netdevs_, [&](const auto& entry) {
-    return entry.second.master == upper && stands_on(entry.first, lower);
+const Address* Host::find(const Address& address) const {
+  const auto found = std::ranges::find_if(addresses_, [&](const Address& own) {
+    return own.ip == address.ip && (address.ifindex == 0 || own.ifindex == address.ifindex);
   });
+  return found != addresses_.end() ? &*found : nullptr;
 }
 
-Result<KernelRoute, int> Host::route(const RouteQuery& query) {
+std::vector<uint32_t> Host::lowers_of(uint32_t upper) const {
+  const Netdev* netdev = find(upper);
+  if (netdev == nullptr) return {};
+  if (netdev->parent != 0) return {netdev->parent};
+  if (netdev->active_member != 0) return {netdev->active_member};
+  std::vector<uint32_t> members;
+  for (const auto& [ifindex, member] : netdevs_) {
+    if (member.master == upper) members.push_back(ifindex);
+  }
+  return members;
+}
+
+bool Host::stands_on(uint32_t upper, uint32_t lower) const {
+  return upper == lower || std::ranges::any_of(lowers_of(upper), [&](uint32_t next) {
+           return stands_on(next, lower);
+         });
+}
+
+std::vector<const Netdev*> Host::vlans_between(uint32_t upper, uint32_t lower) const {
+  for (const uint32_t next : lowers_of(upper)) {
+    if (!stands_on(next, lower)) continue;
+    std::vector<const Netdev*> vlans = vlans_between(next, lower);
+    if (find(upper)->vlan != 0) vlans.push_back(find(upper));
+    return vlans;
+  }
+  return {};
+}
+
+const Netdev* Host::kernel_rdma_under(uint32_t ifindex) const {
+  const Netdev* netdev = find(ifindex);
+  if (netdev == nullptr || netdev->is_infiniband || !netdev->kernel_gids.empty()) return netdev;
+  for (const uint32_t lower : lowers_of(ifindex)) {
+    if (const Netdev* found = kernel_rdma_under(lower)) return found;
+  }
+  return nullptr;
+}
+
+Result<KernelRoute, int> Host::route(const RouteQuery& query) { return look_up(query, 0); }
+
+bool Host::has_route(const RouteQuery& query) {
+  return static_cast<bool>(look_up(query, RTM_F_FIB_MATCH));
+}
+
+Result<KernelRoute, int> Host::look_up(const RouteQuery& query, unsigned flags) {
   const uint8_t bits = query.destination.is_ipv4() ? 32 : 128;
   const bool has_source = !query.source.is_unspecified();
   constexpr uint8_t kDscp = 0xfc;
@@ -120,7 +205,8 @@ Result<KernelRoute, int> Host::route(const RouteQuery& query) {
                   rtmsg{.rtm_family = family_of(query.destination),
                         .rtm_dst_len = bits,
                         .rtm_src_len = has_source ? bits : uint8_t{0},
-                        .rtm_tos = static_cast<uint8_t>(query.tos & kDscp)});
+                        .rtm_tos = static_cast<uint8_t>(query.tos & kDscp),
+                        .rtm_flags = flags});
   request.put(RTA_DST, query.destination);
   if (has_source) request.put(RTA_SRC, query.source);
   if (query.ifindex != 0) request.put(RTA_OIF, query.ifindex);

@@ -9,21 +9,35 @@ namespace softrnic::netdev {
 
 struct Port {
   uint32_t ifindex = 0;  // 0 on a host-only device.
+  // Those that send and receive through it: its own, unless that is a member of a bridge or bond,
+  // and those that stand on it.
+  std::vector<uint32_t> netdevs;
   GidTable gids;
   uint8_t mtu = 0;  // A code.
   bool is_active = false;
+};
+
+// What the ports of a device can carry.
+struct Abilities {
+  bool has_v2 = true;
+  bool has_v1 = false;
+  bool builds_frames = false;  // It then writes VLAN tags itself: one, of 802.1Q.
 };
 
 struct Device {
   wire::DeviceId id = 0;
   std::string name;
   uint64_t guid = 0;
+  Abilities abilities;
   std::vector<Port> ports;
 
   bool is_host_only() const { return ports.front().ifindex == 0; }
   // Throws EINVAL unless there is such a port.
   const Port& port(uint8_t number) const;
 };
+
+// Even where `lo` is down, as in a new namespace.
+inline constexpr Address kLoopback{wire::Gid::from_ipv4({127, 0, 0, 1}), 1};
 
 struct PortChange {
   enum class Kind : uint8_t { kGids, kMtu, kUp, kDown };
@@ -41,10 +55,10 @@ class NetdevMap final : public Resolver {
 
   // Without netdevs, the device is host-only. The reference holds until remove().
   const Device& add(wire::DeviceId id, const std::string& name,
-                    const std::vector<uint32_t>& netdevs);
+                    const std::vector<uint32_t>& netdevs, Abilities abilities = {});
   // Leaves a device with no netdev and no GID.
   void retire(wire::DeviceId id);
-  void remove(wire::DeviceId id) { devices_.erase(id); }
+  void remove(wire::DeviceId id);
   const Device& device(wire::DeviceId id) const;
 
   // Catches up with the host.
@@ -60,14 +74,21 @@ class NetdevMap final : public Resolver {
   Resolution resolve_gids(wire::DeviceId id, uint8_t port, uint8_t gid_index,
                           const wire::Gid& destination) const;
 
-  // The netdevs whose frames pass through a port: its own, and those that stand on it.
-  std::vector<uint32_t> netdevs_of(const Port& port) const;
-
  private:
-  std::vector<Address> addresses_of(const Port& port) const;
+  uint32_t named_netdev_under(uint32_t ifindex) const;
+  std::vector<uint32_t> netdevs_of(const Device& device, const Port& port) const;
+  std::vector<GidEntry> gids_of(const Device& device, const Port& port) const;
   void read_link_state(Port& port) const;
+
+  Resolution from_entry(const Device& device, uint8_t port_number, uint8_t gid_index) const;
+  std::optional<Resolution> find_on(const Device& device, const Address& local,
+                                    std::optional<wire::RoceVersion> version = {}) const;
+  bool is_own(const Device& device, const wire::Gid& ip, uint32_t ifindex) const;
   std::optional<Resolution> find_local(const View& view, const Address& local) const;
-  Resolution resolve_remote(const View& view, const RouteQuery& query);
+  KernelRoute require_route(const RouteQuery& query) const;
+  Resolution resolve_from_any(const View& view, const RouteQuery& query) const;
+  Resolution resolve_from(const Resolution& source, RouteQuery query) const;
+  [[noreturn]] void refuse(const std::string& subject, uint32_t ifindex) const;
   std::string name_of(uint32_t ifindex) const;
 
   Host& host_;

@@ -9,16 +9,27 @@ void Request::put(uint16_t type, const wire::Gid& ip) {
   mnl_attr_put(message_, type, bytes.size(), bytes.data());
 }
 
-ConstBytes Attributes::find(uint16_t type) const {
-  for (ConstBytes rest = bytes_; rest.size() >= sizeof(nlattr);) {
+std::optional<ConstBytes> Attributes::take(ConstBytes& rest, uint16_t type) {
+  while (rest.size() >= sizeof(nlattr)) {
     const auto header = load<nlattr>(rest.data());
     if (header.nla_len < sizeof header || header.nla_len > rest.size()) break;
-    if ((header.nla_type & NLA_TYPE_MASK) == type) {
-      return rest.first(header.nla_len).subspan(sizeof header);
-    }
+    const ConstBytes value = rest.first(header.nla_len).subspan(sizeof header);
     rest = rest.subspan(std::min<size_t>(MNL_ALIGN(header.nla_len), rest.size()));
+    if ((header.nla_type & NLA_TYPE_MASK) == type) return value;
   }
-  return {};
+  return std::nullopt;
+}
+
+ConstBytes Attributes::find(uint16_t type) const {
+  ConstBytes rest = bytes_;
+  return take(rest, type).value_or(ConstBytes());
+}
+
+std::vector<ConstBytes> Attributes::find_all(uint16_t type) const {
+  std::vector<ConstBytes> values;
+  ConstBytes rest = bytes_;
+  while (const auto value = take(rest, type)) values.push_back(*value);
+  return values;
 }
 
 std::string Attributes::text(uint16_t type) const {

@@ -44,6 +44,7 @@ class Attributes {
   explicit Attributes(ConstBytes bytes) : bytes_(bytes) {}
 
   ConstBytes find(uint16_t type) const;  // Empty if there is none.
+  std::vector<ConstBytes> find_all(uint16_t type) const;
   template <Plain T>
   T get(uint16_t type) const {
     return load_prefix<T>(find(type));
@@ -53,6 +54,9 @@ class Attributes {
   Attributes nest(uint16_t type) const { return Attributes(find(type)); }
 
  private:
+  // Leaves in `rest` what follows the attribute that it returns.
+  static std::optional<ConstBytes> take(ConstBytes& rest, uint16_t type);
+
   ConstBytes bytes_;
 };
 

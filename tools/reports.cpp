@@ -100,10 +100,13 @@ void print_route(const Selection& selection, const RouteQuestion& question, bool
   control::DescribeRoute request{.tos = static_cast<uint8_t>(question.tos)};
   if (!question.source.empty()) request.source = parse_address(question.source, request.scope);
   request.destination = parse_address(question.destination, request.scope);
+  if (request.scope == 0 && request.destination.is_link_local()) {
+    fail(EINVAL, "{0} is link-local, and needs its netdev: write {0}%NETDEV", question.destination);
+  }
   const Json route = fetch_report(*meet_devices(selection), request);
   if (as_json) return fmt::print("{}\n", route.dump(2));
   for (const auto& field : route.items())
-    fmt::print("{:<12} {}\n", field.key(), text(field.value()));
+    fmt::print("{:<12} {}\n", field.key(), field.value().is_null() ? "-" : text(field.value()));
 }
 
 void print_counters(const std::string& fabric, bool as_json) {

@@ -21,9 +21,10 @@ struct NextHopKey {
   wire::Gid destination;
   uint32_t ifindex = 0;
   uint8_t traffic_class = 0;
+  wire::RoceVersion version = wire::RoceVersion::kV2;
 
   static NextHopKey of(const wire::Path& path) noexcept {
-    return {path.source, path.destination, path.ifindex, path.traffic_class};
+    return {path.source, path.destination, path.ifindex, path.traffic_class, path.version};
   }
   auto operator<=>(const NextHopKey&) const = default;
 };
@@ -31,7 +32,8 @@ struct NextHopKey {
 struct NextHop {
   wire::MacAddress source{};
   wire::MacAddress destination{};
-  uint16_t vlan = 0;
+  uint16_t vlan = 0;  // 0: the frame gets no tag.
+  uint8_t priority = 0;
 };
 
 }  // namespace softrnic::link

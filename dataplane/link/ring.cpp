@@ -1,5 +1,7 @@
 #include "dataplane/link/ring.h"
 
+#include "dataplane/wire/transport_headers.h"
+
 namespace softrnic::link {
 namespace {
 
@@ -7,6 +9,11 @@ namespace {
 constexpr uint32_t kSizeMask = 0xffff;
 constexpr uint32_t kHasPath = 1U << 16;
 constexpr uint32_t kSkipsToStart = 1U << 17;
+
+// An ACK must leave before its receive completes, even if the writer's own data has filled the
+// ring.
+constexpr size_t kAckSize = sizeof(wire::Bth) + sizeof(wire::Aeth);
+constexpr size_t kRoomForAcks = 4096;
 
 std::byte* record_at(Ring& ring, uint64_t position) {
   return &ring.records[position % Ring::kCapacity];
@@ -48,7 +55,8 @@ std::byte* RingWriter::reserve(const wire::Path& path, size_t size) noexcept {
   }
   reserved_stamp_ = static_cast<uint32_t>(size) | (reader_knows_path_ ? 0 : kHasPath);
   const bool wraps = is_skip(reserved_stamp_, tail_);
-  if (!has_room(record_size(reserved_stamp_) + (wraps ? room_before_end(tail_) : 0)))
+  const size_t spared = size > kAckSize ? kRoomForAcks : 0;
+  if (!has_room(record_size(reserved_stamp_) + (wraps ? room_before_end(tail_) : 0) + spared))
     return nullptr;
   if (wraps) publish(kSkipsToStart);
 

@@ -5,6 +5,7 @@
 #include <sys/un.h>
 
 #include <algorithm>
+#include <map>
 
 #include "dataplane/link/socket_options.h"
 #include "dataplane/wire/network_headers.h"
@@ -50,6 +51,14 @@ void hear_all_multicast(const Fd& socket, bool hears) {
 
 }  // namespace
 
+std::shared_ptr<UdpPortGroup> UdpPortGroup::of(uint32_t ifindex, const std::string& netdev) {
+  static std::map<uint32_t, std::weak_ptr<UdpPortGroup>> groups;
+  std::erase_if(groups, [](const auto& entry) { return entry.second.expired(); });
+  auto group = groups[ifindex].lock();
+  if (!group) groups[ifindex] = group = std::make_shared<UdpPortGroup>(ifindex, netdev);
+  return group;
+}
+
 UdpPortGroup::UdpPortGroup(uint32_t ifindex, const std::string& netdev)
     : ifindex_(ifindex), netdev_(netdev), lock_(lock_netdev(ifindex, netdev)) {
   open_socket(false);  // This fails if another program has the port, even one that would share it.
@@ -80,6 +89,11 @@ Fd UdpPortGroup::open_socket(bool is_shared) const {
   }
   check(result, "bind UDP port 4791 on " + netdev_);
   return socket;
+}
+
+void UdpPortGroup::set_discarding(bool discards) const {
+  if (discards) return discard_input(members_.front().socket);
+  set_option(members_.front().socket, SOL_SOCKET, SO_DETACH_FILTER, 0);
 }
 
 Fd UdpPortGroup::add(wire::Slot slot) {

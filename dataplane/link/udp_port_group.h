@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,10 +13,15 @@ namespace softrnic::link {
 // the kernel steers packets by the slot in their QP number. The rest go to the daemon's.
 class UdpPortGroup {
  public:
-  // Throws EADDRINUSE, with the cause, if anyone else has the port.
+  // The one group of a netdev in this process. A netdev may pass from one device to another while
+  // engines still hold its sockets. Throws EADDRINUSE, with the cause, if anyone else has the port.
+  static std::shared_ptr<UdpPortGroup> of(uint32_t ifindex, const std::string& netdev);
+
   UdpPortGroup(uint32_t ifindex, const std::string& netdev);
 
   Fd daemon_socket() const { return duplicate(members_.front().socket.get()); }
+  // For a port whose packets a pump takes, and which only keeps Linux from answering them.
+  void set_discarding(bool discards) const;
   Fd add(wire::Slot slot);
   void remove(wire::Slot slot);
 

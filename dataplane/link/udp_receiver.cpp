@@ -7,9 +7,14 @@
 namespace softrnic::link {
 namespace {
 
-// Fills in what the IP header said. Returns the size of the datagram's segments, or 0.
-size_t read_control(msghdr& header, wire::Path& arrival) {
-  size_t segment_size = 0;
+struct Datagram {
+  size_t segment_size = 0;  // 0 if it is one packet.
+  bool came_by_ipv6 = false;
+};
+
+// Fills in what the IP header said.
+Datagram read_control(msghdr& header, wire::Path& arrival) {
+  Datagram datagram;
   for (cmsghdr* item = CMSG_FIRSTHDR(&header); item != nullptr; item = CMSG_NXTHDR(&header, item)) {
     const auto* data = reinterpret_cast<const std::byte*>(CMSG_DATA(item));
     const auto is = [item](int level, int type) {
@@ -29,11 +34,12 @@ size_t read_control(msghdr& header, wire::Path& arrival) {
       arrival.traffic_class = static_cast<uint8_t>(load<int>(data));
     } else if (is(IPPROTO_IP, IP_TTL) || is(IPPROTO_IPV6, IPV6_HOPLIMIT)) {
       arrival.hop_limit = static_cast<uint8_t>(load<int>(data));
+      datagram.came_by_ipv6 = item->cmsg_level == IPPROTO_IPV6;
     } else if (is(SOL_UDP, UDP_GRO)) {
-      segment_size = load<int>(data);
+      datagram.segment_size = load<int>(data);
     }
   }
-  return segment_size;
+  return datagram;
 }
 
 }  // namespace
@@ -71,7 +77,12 @@ size_t UdpReceiver::receive(PacketSink& sink) noexcept {
 size_t UdpReceiver::deliver_datagram(size_t index, PacketSink& sink) noexcept {
   const Buffer& buffer = (*buffers_)[index];
   wire::Path arrival{.source = buffer.sender.ip(), .device = device_, .port = port_};
-  const size_t segment_size = read_control(headers_[index].msg_hdr, arrival);
+  const auto [segment_size, came_by_ipv6] = read_control(headers_[index].msg_hdr, arrival);
+  // A mapped address would pass for the GID of an IPv4 peer (RFC 4942, 2.2).
+  if (came_by_ipv6 && (arrival.source.is_ipv4() || arrival.destination.is_ipv4())) {
+    counters_.count(Counter::kDroppedMalformed);
+    return 1;
+  }
   wire::Flow flow{.source_port = buffer.sender.port()};
   ConstBytes rest(buffer.bytes.data(), headers_[index].msg_len);
   size_t segments = 0;

@@ -39,6 +39,27 @@ void append_icrc(const wire::Path& path, wire::Flow flow, std::byte* segment, si
   store(segment + packet.size(), compute_icrc(path, flow, packet));
 }
 
+// Linux gives IPv4 packets a priority by their TOS. IPv6 ones get theirs from the socket.
+class SocketPriority {
+ public:
+  static int needed_for(const wire::Path& path) noexcept {
+    return path.source.is_ipv4() ? 0 : wire::priority_for_tos(path.traffic_class);
+  }
+
+  SocketPriority(const Fd& socket, int priority) noexcept : socket_(socket), priority_(priority) {
+    if (priority_ != 0) set_option(socket_, SOL_SOCKET, SO_PRIORITY, priority_);
+  }
+  SocketPriority(const SocketPriority&) = delete;
+  SocketPriority& operator=(const SocketPriority&) = delete;
+  ~SocketPriority() {
+    if (priority_ != 0) set_option(socket_, SOL_SOCKET, SO_PRIORITY, 0);
+  }
+
+ private:
+  const Fd& socket_;
+  int priority_;
+};
+
 }  // namespace
 
 // What the msghdr of a batch points to.
@@ -141,14 +162,18 @@ void UdpSender::flush() noexcept {
   batches_sent_ = staged_size_ = 0;
 }
 
-// Sends the next batches that share a socket. Returns how many are done with, sent or not.
+// Sends the next batches that share a socket and a priority. Returns how many are done with, sent
+// or not.
 size_t UdpSender::send_some() noexcept {
   const auto waiting = std::span(batches_).subspan(batches_sent_);
   const Socket& socket = *waiting.front().socket;
+  const int priority = SocketPriority::needed_for(waiting.front().path);
+  const SocketPriority for_these(socket.fd, priority);
   std::array<Message, kMaxBatches> messages;
   std::array<mmsghdr, kMaxBatches> headers;
   size_t count = 0;
   for (; count < waiting.size() && waiting[count].socket == &socket; ++count) {
+    if (SocketPriority::needed_for(waiting[count].path) != priority) break;
     headers[count] = {.msg_hdr = messages[count].describe(waiting[count])};
   }
 

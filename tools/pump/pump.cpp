@@ -9,6 +9,7 @@ namespace softrnic::tools {
 namespace {
 
 using control::Message;
+using Roce = control::DeviceSpec::Roce;
 using link::LinkKind;
 using link::Traffic;
 
@@ -20,7 +21,8 @@ constexpr Duration kFarewell = 500ms;
 link::dpdk::DpdkLink::Config link_config(const Message& start, const std::string& scratch) {
   const auto fixed = start.fixed<control::PumpStart>();
   const auto spec = control::DeviceSpec::parse(start.text<control::PumpStart>());
-  return {spec.netdevs.at(fixed.port - 1), spec.devargs, scratch, fixed.device, fixed.port};
+  return {spec.netdevs.at(fixed.port - 1), spec.devargs,          scratch, fixed.device, fixed.port,
+          spec.roce != Roce::kV1,          spec.roce != Roce::kV2};
 }
 
 }  // namespace

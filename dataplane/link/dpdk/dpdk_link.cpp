@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "dataplane/wire/frame.h"
-
 namespace softrnic::link::dpdk {
 namespace {
+
+using enum wire::IpChecksum;
 
 constexpr size_t kRxBurst = 32;
 constexpr size_t kMaxOutgoing = 512;
@@ -59,7 +59,12 @@ void DpdkLink::commit() noexcept {
   }
   const wire::Envelope envelope{.path = path,
                                 .flow = {source_port_for(path, reserved_destination_)}};
-  set_size(reserved_, seal_frame(data_of(reserved_), envelope, reserved_size_));
+  const bool offloads = path.has_ipv4_header() && port_.computes_ip_checksums();
+  set_size(reserved_, seal_frame(data_of(reserved_), envelope, reserved_size_,
+                                 offloads ? kOffloaded : kInSoftware));
+  reserved_->ol_flags = offloads ? RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM : 0;
+  reserved_->l2_len = sizeof(wire::EthernetHeader);
+  reserved_->l3_len = sizeof(wire::Ipv4Header);
   if (const NextHop* hop = next_hops_.find(NextHopKey::of(path))) {
     enqueue(reserved_, *hop);
   } else if (!next_hops_.hold(reserved_)) {
@@ -72,6 +77,11 @@ void DpdkLink::commit() noexcept {
 // The ICRC does not cover the Ethernet header, so that can be finished last.
 void DpdkLink::enqueue(rte_mbuf* frame, const NextHop& hop) noexcept {
   store(store(data_of(frame), hop.destination), hop.source);
+  if (hop.vlan != 0) {
+    wire::insert_vlan_tag(data_of(frame), hop.vlan, hop.priority);
+    rte_pktmbuf_prepend(frame, sizeof(wire::VlanTag));
+    frame->l2_len += sizeof(wire::VlanTag);
+  }
   outgoing_.push_back(frame);
 }
 
@@ -92,23 +102,32 @@ size_t DpdkLink::receive(PacketSink& sink) noexcept {
   std::array<rte_mbuf*, kRxBurst> frames;
   const size_t count = port_.receive(frames);
   for (rte_mbuf* frame : std::span(frames).first(count)) {
-    if (rte_pktmbuf_linearize(frame) == 0) take_frame({data_of(frame), frame->data_len}, sink);
+    if (rte_pktmbuf_linearize(frame) == 0) take_frame(frame, sink);
   }
   rte_pktmbuf_free_bulk(frames.data(), count);
   return count;
 }
 
-void DpdkLink::take_frame(ConstBytes bytes, PacketSink& sink) noexcept {
-  const auto frame = wire::parse_frame(bytes);
-  if (!frame && frame.error() == wire::FrameError::kNotRoce) {
+void DpdkLink::take_frame(rte_mbuf* received, PacketSink& sink) noexcept {
+  const ConstBytes bytes(data_of(received), received->data_len);
+  wire::LinkHeader link = wire::parse_link_header(bytes);
+  if ((received->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0) {
+    link.vlan = received->vlan_tci & wire::VlanTag::kIdMask;
+  }
+  const bool is_checked =
+      (received->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) == RTE_MBUF_F_RX_IP_CKSUM_GOOD;
+  const auto frame = wire::parse_frame(link, is_checked ? kOffloaded : kInSoftware);
+  const Interface* interface = find_interface(link);
+  if (interface == nullptr || (!frame && frame.error() == wire::FrameError::kNotRoce)) {
     if (twin_) twin_->write(bytes);
     return;
   }
-  const Interface* interface = find_interface(bytes);
-  if (interface == nullptr) return;  // A switch has flooded it.
   if (!frame) {
     const bool is_corrupt = frame.error() == wire::FrameError::kBadIcrc;
     return counters_.count(is_corrupt ? Counter::kDroppedBadIcrc : Counter::kDroppedMalformed);
+  }
+  if (!(frame->path.is_v1() ? config_.has_v1 : config_.has_v2)) {
+    return counters_.count(LinkKind::kDpdk, Traffic::kRxDropped);
   }
   wire::Path arrival = frame->path;
   arrival.ifindex = interface->ifindex;
@@ -118,11 +137,10 @@ void DpdkLink::take_frame(ConstBytes bytes, PacketSink& sink) noexcept {
   sink.deliver(arrival, frame->packet);
 }
 
-const Interface* DpdkLink::find_interface(ConstBytes frame) const noexcept {
-  const auto destination = load<wire::MacAddress>(frame.data());
-  const bool is_multicast = (destination[0] & 1) != 0;
+const Interface* DpdkLink::find_interface(const wire::LinkHeader& link) const noexcept {
+  const bool is_multicast = (link.destination[0] & 1) != 0;
   const auto found = std::ranges::find_if(interfaces_, [&](const Interface& interface) {
-    return interface.vlan == 0 && (is_multicast || interface.mac == destination);
+    return interface.vlan == link.vlan && (is_multicast || interface.mac == link.destination);
   });
   return found != interfaces_.end() ? &*found : nullptr;
 }
@@ -131,6 +149,10 @@ void DpdkLink::set_interfaces(std::vector<Interface> interfaces, uint32_t mtu) {
   interfaces_ = std::move(interfaces);
   next_hops_.doubt_all();
   port_.set_mtu(mtu);
+  if (!twin_) return;  // A kernel driver keeps the filters of its port itself.
+  port_.set_promiscuous(std::ranges::any_of(
+      interfaces_,
+      [own = port_.mac()](const Interface& interface) { return interface.mac != own; }));
 }
 
 void DpdkLink::set_next_hop(const NextHopKey& key, const NextHop& hop) {

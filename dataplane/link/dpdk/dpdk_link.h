@@ -10,10 +10,11 @@
 #include "dataplane/link/dpdk/next_hop_cache.h"
 #include "dataplane/link/dpdk/tap_twin.h"
 #include "dataplane/link/link.h"
+#include "dataplane/wire/frame.h"
 
 namespace softrnic::link::dpdk {
 
-// RoCE v2 on a DPDK port: it builds and checks whole frames, and leaves all others to Linux.
+// RoCE on a DPDK port: it builds and checks whole frames, and leaves all others to Linux.
 class DpdkLink final : public Link {
  public:
   struct Config {
@@ -22,6 +23,8 @@ class DpdkLink final : public Link {
     std::string scratch;
     wire::DeviceId device = 0;
     uint8_t port = 1;
+    bool has_v2 = true;
+    bool has_v1 = false;
   };
 
   DpdkLink(const Config& config, Counters& counters, NextHopCache::Ask ask);
@@ -47,8 +50,8 @@ class DpdkLink final : public Link {
   int twin_fd() const { return twin_ ? twin_->fd() : -1; }
 
  private:
-  void take_frame(ConstBytes bytes, PacketSink& sink) noexcept;
-  const Interface* find_interface(ConstBytes frame) const noexcept;
+  void take_frame(rte_mbuf* received, PacketSink& sink) noexcept;
+  const Interface* find_interface(const wire::LinkHeader& link) const noexcept;
   void enqueue(rte_mbuf* frame, const NextHop& hop) noexcept;
   void drop(std::vector<rte_mbuf*>& frames) noexcept;
 

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/scheduling.h"
+#include "dataplane/link/dpdk/pci.h"
 
 namespace softrnic::link::dpdk {
 namespace {
@@ -27,12 +28,6 @@ ssize_t on_log(void* /*cookie*/, const char* text, size_t size) {
   return static_cast<ssize_t>(size);
 }
 
-// Such as 0000:03:00.0 or 03:00.0. The names of virtual devices have no colon before a dot.
-bool is_pci(std::string_view devargs) {
-  const std::string_view name = devargs.substr(0, devargs.find(','));
-  return name.find(':') != std::string_view::npos && name.find('.') != std::string_view::npos;
-}
-
 }  // namespace
 
 Eal::Eal(const std::string& devargs, const std::string& scratch) {
@@ -42,6 +37,7 @@ Eal::Eal(const std::string& devargs, const std::string& scratch) {
   std::vector<std::string> words{"softrnic-pump", "--no-telemetry",
                                  fmt::format("--lcores=0@{}", ::sched_getcpu())};
   if (is_pci(devargs)) {
+    check_pci_setup(devargs);
     words.insert(words.end(), {"--in-memory", "--allow", devargs});
   } else {
     words.insert(words.end(),
@@ -51,14 +47,16 @@ Eal::Eal(const std::string& devargs, const std::string& scratch) {
   arguments.reserve(words.size());
   for (std::string& word : words) arguments.push_back(word.data());
   if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
-    fail(EIO, "DPDK cannot start with '{}' ({}): {}", devargs, first_complaint(),
-         is_pci(devargs) ? "reserve hugepages, and bind the NIC to vfio-pci or uio_pci_generic"
-                         : "check devargs against the driver's guide");
+    fail(EIO, "DPDK cannot start with '{}' ({}): {}", devargs, first_complaint(), advice(devargs));
   }
   unpin_thread();
 }
 
 Eal::~Eal() { rte_eal_cleanup(); }
+
+std::string Eal::advice(const std::string& devargs) {
+  return is_pci(devargs) ? advise_on_pci(devargs) : "check devargs against the driver's guide";
+}
 
 std::string Eal::first_complaint() {
   const std::lock_guard lock(complaint_mutex);

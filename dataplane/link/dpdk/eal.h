@@ -15,6 +15,8 @@ class Eal {
 
   // The first error that DPDK has logged. Those after it tend to be its consequences.
   static std::string first_complaint();
+  // What to do about a device that DPDK does not take.
+  static std::string advice(const std::string& devargs);
 };
 
 }  // namespace softrnic::link::dpdk

@@ -9,13 +9,17 @@
 #include "base/fault_guard.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "dataplane/link/dpdk/pci.h"
+#include "dataplane/link/dpdk/steering.h"
 #include "dataplane/wire/frame.h"
 
 namespace softrnic::link::dpdk {
 namespace {
 
-static_assert(Ethdev::kFrameRoom >= wire::kMaxFrameSize + 66);  // af_packet's own header.
+static_assert(Ethdev::kFrameRoom >=
+              wire::kMaxFrameSize + sizeof(wire::VlanTag) + 66);  // af_packet's own header.
 
+constexpr uint32_t kLargestMtu = Ethdev::kFrameRoom - 64;
 constexpr unsigned kMbufs = 4095;
 constexpr unsigned kMbufCache = 256;
 constexpr uint16_t kDescriptors = 1024;
@@ -68,8 +72,8 @@ Ethdev::Ethdev(const std::string& devargs, const std::string& scratch)
     : eal_(devargs, scratch), id_(rte_eth_find_next(0)) {
   rte_eth_dev_info info{};
   if (rte_eth_dev_info_get(id_, &info) != 0) {
-    fail(ENODEV, "DPDK finds no Ethernet port in '{}' ({}): check devargs and the NIC's driver",
-         devargs, Eal::first_complaint());
+    fail(ENODEV, "DPDK finds no Ethernet port in '{}' ({}): {}", devargs, Eal::first_complaint(),
+         Eal::advice(devargs));
   }
   const std::string_view driver = info.driver_name;
   ifindex_ = info.if_index;
@@ -80,9 +84,13 @@ Ethdev::Ethdev(const std::string& devargs, const std::string& scratch)
   if (is_memif_) install_fault_guard();
 
   try {
-    configure();
+    const bool is_bifurcated = ifindex_ != 0 && is_pci(devargs);
+    if (is_bifurcated) isolate_port(id_);
+    configure(info);
     if (!dials_) check_step(start(), "start the port");
+    if (is_bifurcated) steer_roce_to_port(id_);
   } catch (...) {
+    if (is_started_) rte_eth_dev_stop(id_);
     rte_eth_dev_close(id_);
     throw;
   }
@@ -99,13 +107,17 @@ Ethdev::~Ethdev() {
   rte_eth_dev_close(id_);
 }
 
-void Ethdev::configure() {
+void Ethdev::configure(const rte_eth_dev_info& info) {
   const int node = rte_eth_dev_socket_id(id_);
   pool_ = rte_pktmbuf_pool_create("frames", kMbufs, kMbufCache, 0,
                                   RTE_PKTMBUF_HEADROOM + kFrameRoom, node);
   check_step(pool_ != nullptr ? 0 : -rte_errno, "allocate packet buffers");
-  const rte_eth_conf plain{};
-  check_step(rte_eth_dev_configure(id_, 1, 1, &plain), "configure the port");
+  // RoCE has no use for UDP checksums.
+  rte_eth_conf settings{};
+  settings.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM;
+  settings.txmode.offloads = info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
+  computes_ip_checksums_ = settings.txmode.offloads != 0;
+  check_step(rte_eth_dev_configure(id_, 1, 1, &settings), "configure the port");
   uint16_t rx_descriptors = kDescriptors;
   uint16_t tx_descriptors = kDescriptors;
   rte_eth_dev_adjust_nb_rx_tx_desc(id_, &rx_descriptors, &tx_descriptors);
@@ -141,11 +153,19 @@ size_t Ethdev::transmit(std::span<rte_mbuf*> frames) noexcept {
 }
 
 void Ethdev::set_mtu(uint32_t mtu) noexcept {
-  mtu = std::min<uint32_t>(mtu, kFrameRoom - 64);
+  mtu = std::min<uint32_t>(mtu, kLargestMtu);
   if (ifindex_ != 0 || is_memif_ || mtu == 0 || std::exchange(mtu_, mtu) == mtu) return;
   rte_eth_dev_stop(id_);
   if (rte_eth_dev_set_mtu(id_, mtu) != 0) log::warn("the DPDK port refuses an MTU of {}", mtu);
   start();
+}
+
+void Ethdev::set_promiscuous(bool is_on) const noexcept {
+  if (!is_on) {
+    rte_eth_promiscuous_disable(id_);
+  } else if (rte_eth_promiscuous_enable(id_) != 0 && !is_memif_) {
+    log::warn("the DPDK port cannot be promiscuous, and receives only for its own MAC address");
+  }
 }
 
 Instant Ethdev::maintain(Instant now) noexcept {

@@ -9,6 +9,8 @@
 #include "dataplane/link/dpdk/eal.h"
 #include "dataplane/wire/gid.h"
 
+struct rte_eth_dev_info;
+
 namespace softrnic::link::dpdk {
 
 // The one Ethernet port of this process, with one queue each way. An mbuf holds any frame whole.
@@ -31,17 +33,19 @@ class Ethdev {
   int rx_fd() const { return rx_fd_; }
   // A memif port's peer comes and goes with its programs, so it has one even while it is alone.
   bool has_carrier() const { return is_memif_ || is_connected_; }
+  bool computes_ip_checksums() const { return computes_ip_checksums_; }
 
   rte_mbuf* allocate() noexcept { return rte_pktmbuf_alloc(pool_); }
   size_t receive(std::span<rte_mbuf*> frames) noexcept;
   size_t transmit(std::span<rte_mbuf*> frames) noexcept;
 
   void set_mtu(uint32_t mtu) noexcept;
+  void set_promiscuous(bool is_on) const noexcept;
   // Follows the link state. Returns when to call again.
   Instant maintain(Instant now) noexcept;
 
  private:
-  void configure();
+  void configure(const rte_eth_dev_info& info);
   int start() noexcept;
 
   Eal eal_;
@@ -49,6 +53,7 @@ class Ethdev {
   rte_mempool* pool_ = nullptr;
   uint32_t ifindex_ = 0;
   int rx_fd_ = -1;
+  bool computes_ip_checksums_ = false;
   bool is_memif_ = false;
   bool dials_ = false;  // A memif client, which must try again until it finds its server.
   bool is_started_ = false;

@@ -124,8 +124,8 @@ Verdict Inbox::place_datagram(const wire::Path& arrival, const Packet& packet) n
   wc.wc_flags |= IBV_WC_GRH;
   wc.src_qp = packet.deth.source_qp.value();
   // RoCE has no service level here. ConnectX reports the kind of network header in its place, and
-  // programs have come to read it: 1 for IPv6, 2 for IPv4.
-  wc.sl = arrival.source.is_ipv4() ? 2 : 1;
+  // programs have come to read it: 0 for a GRH, 1 for IPv6, 2 for IPv4.
+  if (!arrival.is_v1()) wc.sl = arrival.has_ipv4_header() ? 2 : 1;
   return complete(side, wc, packet.bth.is_solicited());
 }
 

@@ -155,11 +155,16 @@ TEST(Datagrams, TheGrhAreaNamesTheSenderWellEnoughToReply) {
     EXPECT_EQ(wc.src_qp, client->qp_num);
     EXPECT_EQ(in.text(kGrhSize), "ping");
     auto* grh = reinterpret_cast<ibv_grh*>(in.data);
-    if (gid.global.subnet_prefix == 0 && gid.raw[10] == 0xff) {
+    ibv_gid_entry entry{};
+    ASSERT_EQ(ibv_query_gid_ex(device.context, 1, index, &entry, 0), 0);
+    const bool is_v1 = entry.gid_type == IBV_GID_TYPE_ROCE_V1;
+    if (!is_v1 && gid.global.subnet_prefix == 0 && gid.raw[10] == 0xff) {
+      EXPECT_EQ(wc.sl, 2);
       const auto* header = reinterpret_cast<iphdr*>(in.data + kGrhSize - sizeof(iphdr));
       EXPECT_EQ(header->version, 4U);
       EXPECT_EQ(std::memcmp(&header->saddr, &gid.raw[12], 4), 0);
     } else {
+      EXPECT_EQ(wc.sl, is_v1 ? 0 : 1);
       EXPECT_EQ(ntohl(grh->version_tclass_flow) >> 28, 6U);
       EXPECT_EQ(std::memcmp(grh->sgid.raw, gid.raw, sizeof gid), 0);
     }

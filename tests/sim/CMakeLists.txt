@@ -1,4 +1,5 @@
-softrnic_layer(sim SOURCES network.cpp testbed.cpp USES softrnic::roce)
+softrnic_layer(sim_verbs SOURCES verbs.cpp USES softrnic::queue)
+softrnic_layer(sim SOURCES network.cpp testbed.cpp USES softrnic::roce softrnic::sim_verbs)
 
 softrnic_test(transport_test LABEL sim
   SOURCES protection_test.cpp qp_state_test.cpp random_mix_test.cpp recovery_test.cpp

@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "dataplane/wire/frame.h"
-#include "tests/unit/capture_file.h"
+#include "tests/iwarp/tcp_capture.h"
 
 namespace softrnic::tests {
 namespace {
@@ -33,6 +33,14 @@ void write_seeds(const std::filesystem::path& capture, const std::filesystem::pa
   write_file(corpus / "engine" / capture.stem(), steps);
 }
 
+// Each direction whole, with its request or reply.
+void write_stream_seeds(const std::filesystem::path& capture, const std::filesystem::path& corpus) {
+  const Conversation conversation = read_conversation(capture);
+  const std::string name = capture.stem();
+  write_file(corpus / "iwarp" / (name + "-client"), conversation.from_client);
+  write_file(corpus / "iwarp" / (name + "-server"), conversation.from_server);
+}
+
 }  // namespace
 }  // namespace softrnic::tests
 
@@ -40,6 +48,9 @@ int main(int count, char** arguments) try {
   if (count != 3) softrnic::fail(EINVAL, "usage: write_seeds CAPTURES CORPUS");
   for (const auto& capture : softrnic::tests::find_captures(arguments[1], "roce-")) {
     softrnic::tests::write_seeds(capture, arguments[2]);
+  }
+  for (const auto& capture : softrnic::tests::find_captures(arguments[1], "iwarp-")) {
+    softrnic::tests::write_stream_seeds(capture, arguments[2]);
   }
   return 0;
 } catch (const std::exception& error) {

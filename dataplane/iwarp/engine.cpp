@@ -43,6 +43,15 @@ void Engine::modify_qp(queue::WorkQueues& queues, const ibv_qp_attr& change, int
   transmit(now);
 }
 
+void Engine::close_qp(uint32_t qp_number, Instant now) noexcept {
+  auto* qp = static_cast<QueuePair*>(find_qp(wire::Qpn(qp_number)));
+  if (qp == nullptr || qp->state() != IBV_QPS_RTS) return;
+  shared_.now = now;
+  qp->close();
+  touch(*qp);
+  transmit(now);
+}
+
 void Engine::destroy_qp(queue::WorkQueues& queues, Instant now) {
   drain(now);
   const uint32_t number = queues.number().value();

@@ -25,6 +25,8 @@ class Engine final : public queue::Engine {
   // SQD closes the stream once the requests so far are done, and ERR and RESET abort it.
   void modify_qp(queue::WorkQueues& queues, const ibv_qp_attr& change, int mask,
                  const queue::Route& route, Instant now) override;
+  // As a move to SQD, if there is such a QP and its stream is open.
+  void close_qp(uint32_t qp_number, Instant now) noexcept;
   // Closes the stream after what has been written to it.
   void destroy_qp(queue::WorkQueues& queues, Instant now) override;
 

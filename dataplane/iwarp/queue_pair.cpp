@@ -41,8 +41,8 @@ void QueuePair::enter(ibv_qp_state next) {
       if (state() >= IBV_QPS_RTS) break;
       fail(EINVAL, "an iWARP QP reaches RTS only through the RDMA CM (perftest takes -R)");
     case IBV_QPS_SQD:
-      if (state() == IBV_QPS_RTS) connection_->close();
-      set_state(state() == IBV_QPS_RTS || state() == IBV_QPS_SQD ? IBV_QPS_SQD : IBV_QPS_ERR);
+      if (state() == IBV_QPS_RTS) close();
+      if (state() != IBV_QPS_SQD) enter_error_state();
       break;
     case IBV_QPS_ERR:
       if (connection_ && state() != IBV_QPS_ERR) connection_->abort();
@@ -58,6 +58,11 @@ void QueuePair::enter(ibv_qp_state next) {
       break;
     default: fail(EINVAL, "an iWARP QP has no state {}", static_cast<int>(next));
   }
+}
+
+void QueuePair::close() noexcept {
+  connection_->close();
+  set_state(IBV_QPS_SQD);
 }
 
 void QueuePair::on_writable() noexcept {

@@ -12,6 +12,8 @@ class QueuePair final : public queue::WorkQueues, private Stream::Listener {
 
   void connect(std::unique_ptr<Stream> stream, const wire::MpaTerms& terms);
   void modify(const ibv_qp_attr& change, int mask);
+  // From RTS to SQD.
+  void close() noexcept;
 
   // Null unless it has a stream.
   Connection* connection() noexcept { return connection_.get(); }

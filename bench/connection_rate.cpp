@@ -157,7 +157,8 @@ void serve(const std::string& host, uint64_t count, int client) {
 }
 
 struct Usage {
-  long resident_kib = 0;
+  long private_kib = 0;
+  long shared_kib = 0;  // Code, and the pages of the rings that have been used so far.
   long descriptors = 0;
 };
 
@@ -174,11 +175,16 @@ std::map<std::string, Usage> measure(const Side& client, pid_t server) {
     const std::string folder = "/proc/" + std::to_string(pid);
     long mapped = 0;
     long resident = 0;
-    std::ifstream(folder + "/statm") >> mapped >> resident;
-    usages[name] = {resident * ::getpagesize() / 1024,
+    long shared = 0;
+    std::ifstream(folder + "/statm") >> mapped >> resident >> shared;
+    usages[name] = {(resident - shared) * ::getpagesize() / 1024, shared * ::getpagesize() / 1024,
                     std::distance(std::filesystem::directory_iterator(folder + "/fd"), {})};
   }
   return usages;
+}
+
+std::string range(const std::string& key, long first, long last) {
+  return '"' + key + "\": [" + std::to_string(first) + ", " + std::to_string(last) + ']';
 }
 
 void run_client(uint64_t count, pid_t server, int from_server) {
@@ -198,9 +204,11 @@ void run_client(uint64_t count, pid_t server, int from_server) {
   std::cout << R"({"connections": )" << count << R"(, "seconds": )" << time.count()
             << R"(, "per_second": )" << static_cast<double>(count) / time.count();
   for (const auto& [name, last] : measure(client, server)) {
-    std::cout << ",\n \"" << name << R"(": {"resident_kib": [)" << early[name].resident_kib << ", "
-              << last.resident_kib << R"(], "descriptors": [)" << early[name].descriptors << ", "
-              << last.descriptors << "]}";
+    const Usage& first = early[name];
+    std::cout << ",\n \"" << name << "\": {"
+              << range("private_kib", first.private_kib, last.private_kib) << ", "
+              << range("shared_kib", first.shared_kib, last.shared_kib) << ", "
+              << range("descriptors", first.descriptors, last.descriptors) << '}';
   }
   std::cout << "}\n";
 }

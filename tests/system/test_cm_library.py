@@ -1,0 +1,18 @@
+"""The cases of tests/cm/rdmacm_test.cpp, on the host-only device."""
+import pytest
+
+
+@pytest.fixture
+def suite(lab):
+    return lab.program('tests/cm/rdmacm_test')
+
+
+def test_every_case_passes_for_an_ordinary_user(lab, suite):
+    result = lab.any_host().as_ordinary_user().softrnic().run([suite], patience=300)
+    assert '[       OK ]' in result.stdout and 'softrnic:' not in result.stderr, result.output
+
+
+def test_bindv6only_is_the_default_of_afonly(lab, suite):
+    host = lab.host()
+    host.sh('echo 1 >/proc/sys/net/ipv6/bindv6only')
+    assert '[       OK ]' in host.softrnic().run([suite, '--gtest_filter=*Afonly*']).stdout

@@ -198,4 +198,4 @@ def test_ten_thousand_connections_leave_nothing_behind(lab):
         early, last = report[process]['descriptors']
         assert last == early, report
         early, last = report[process]['private_kib']
-        assert last - early < 256, report
+        assert last - early < 384, report  # The table of QP numbers takes 192 as it fills.

@@ -174,6 +174,8 @@ std::vector<uint32_t> Device::multicast_netdevs() const {
 void Device::on_network_changed() {
   for (size_t i = 0; i < ports_.size(); ++i) ports_[i].follow(mapping().ports[i], *this, counters_);
   groups_.set_netdevs(multicast_netdevs());
+  // A netdev may have a new name.
+  for (size_t number = 1; number <= mapping().ports.size(); ++number) sysfs_->update_port(number);
 }
 
 void Device::on_port_changed(const netdev::PortChange& change) {

@@ -43,11 +43,27 @@ std::string in_groups(std::span<const uint8_t> bytes) {
   return text;
 }
 
+void write_gid(const fs::path& port, size_t index, const netdev::GidEntry& entry,
+               const std::string& netdev) {
+  const std::string name = std::to_string(index);
+  if (netdev.empty()) {
+    erase(port / "gid_attrs/ndevs" / name);
+  } else {
+    write(port / "gid_attrs/ndevs" / name, netdev);
+  }
+  write(port / "gid_attrs/types" / name,
+        entry.version == wire::RoceVersion::kV1 ? "IB/RoCE v1" : "RoCE v2");
+  write(port / "gids" / name, in_groups(entry.ip.bytes));
+}
+
 }  // namespace
 
 SysfsDevice::SysfsDevice(const fs::path& fabric, const netdev::Device& device,
                          const netdev::Host& host)
-    : device_(device), host_(host), folder_(fabric / "devices" / std::to_string(device.id)) {
+    : device_(device),
+      host_(host),
+      folder_(fabric / "devices" / std::to_string(device.id)),
+      written_(device.ports.size()) {
   erase(folder_);
   write_identity();
   for (size_t number = 1; number <= device.ports.size(); ++number) {
@@ -89,22 +105,23 @@ void SysfsDevice::write_identity() const {
   link(node_folder() / "device", "../..");
 }
 
-void SysfsDevice::update_port(uint8_t number) const {
+void SysfsDevice::update_port(uint8_t number) {
   const netdev::Port& port = device_.port(number);
   const fs::path folder = class_folder() / "ports" / std::to_string(number);
-  write(folder / "state", port.is_active ? "4: ACTIVE" : "1: DOWN");
-  write(folder / "phys_state", port.is_active ? "5: LinkUp" : "3: Disabled");
-  for (size_t index = 0; const netdev::GidEntry& entry : port.gids.entries()) {
-    const std::string name = std::to_string(index++);
-    if (const netdev::Netdev* netdev = host_.find(entry.ifindex)) {
-      write(folder / "gid_attrs/ndevs" / name, netdev->name);
-    } else {
-      erase(folder / "gid_attrs/ndevs" / name);
-    }
-    write(folder / "gid_attrs/types" / name,
-          entry.version == wire::RoceVersion::kV1 ? "IB/RoCE v1" : "RoCE v2");
-    write(folder / "gids" / name, in_groups(entry.ip.bytes));
+  Written& written = written_[number - 1];
+  if (written.is_active != port.is_active) {
+    write(folder / "state", port.is_active ? "4: ACTIVE" : "1: DOWN");
+    write(folder / "phys_state", port.is_active ? "5: LinkUp" : "3: Disabled");
   }
+  Written now{port.is_active};
+  for (const netdev::GidEntry& entry : port.gids.entries()) {
+    const netdev::Netdev* netdev = host_.find(entry.ifindex);
+    const size_t index = now.gids.size();
+    const auto& gid = now.gids.emplace_back(entry, netdev != nullptr ? netdev->name : "");
+    if (index >= written.gids.size() || written.gids[index] != gid)
+      write_gid(folder, index, entry, gid.second);
+  }
+  written = std::move(now);
 }
 
 SysfsView::SysfsView(fs::path root, const std::vector<const SysfsDevice*>& devices)

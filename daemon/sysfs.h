@@ -18,10 +18,16 @@ class SysfsDevice {
   SysfsDevice& operator=(const SysfsDevice&) = delete;
   ~SysfsDevice();
 
-  void update_port(uint8_t number) const;
+  // Rewrites the files of a port that are out of date.
+  void update_port(uint8_t number);
 
  private:
   friend class SysfsView;
+
+  struct Written {
+    std::optional<bool> is_active;
+    std::vector<std::pair<netdev::GidEntry, std::string>> gids;  // With their netdevs' names.
+  };
 
   std::string node_name() const;
   std::filesystem::path class_folder() const { return folder_ / "infiniband" / device_.name; }
@@ -31,6 +37,7 @@ class SysfsDevice {
   const netdev::Device& device_;
   const netdev::Host& host_;
   std::filesystem::path folder_;
+  std::vector<Written> written_;  // By port.
 };
 
 // Like /sys/class and /dev/infiniband, with the devices of one run and those of the kernel.

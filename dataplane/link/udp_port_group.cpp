@@ -84,7 +84,7 @@ Fd UdpPortGroup::open_socket(bool is_shared) const {
   if (result != 0 && errno == EADDRINUSE) {
     fail(EADDRINUSE, "UDP port 4791 on {} is in use by {}", netdev_,
          ::access("/sys/module/rdma_rxe", F_OK) == 0
-             ? "the kernel's rxe: remove its links with `rdma link delete`"
+             ? "the kernel's rxe: unload it with `rmmod rdma_rxe`"
              : "another program: find it with `ss -ulpn sport = 4791` and stop it");
   }
   check(result, "bind UDP port 4791 on " + netdev_);

@@ -94,7 +94,8 @@ def test_macvlans_and_a_bridge_use_the_port_under_them(lab, link):
     hosts = lab.two_hosts()
     hosts[0].ip('link add mac0 link net0 up type macvlan', 'addr add 10.9.5.1/24 dev mac0')
     hosts[1].ip('addr flush dev net0 scope global', 'link add br0 up type bridge', 'link set net0 master br0',
-                'addr add 10.9.0.2/24 dev br0', 'addr add 10.9.5.2/24 dev br0', 'addr add fd09:6::2/64 dev br0')
+                'addr add 10.9.0.2/24 dev br0', 'addr add 10.9.5.2/24 dev br0',
+                'addr add fd09:6::2/64 dev br0')
     server, client = on_net0(hosts, link)
     hosts[0].ip('link add mac1 link net0 up mtu 1400 type macvlan', 'addr add fd09:6::1/64 dev mac1')
 
@@ -130,6 +131,14 @@ def test_gid_0_follows_the_primary_address_and_the_others_stay(lab):
     pingpong(server, client, 'ibv_rc_pingpong -g 0 -c', '10.9.0.1')
     assert gid_index(server, '10.9.0.139') > 32
     perftest(server, client, 'ib_write_bw -R', '10.9.0.139')
+
+
+def test_a_gid_keeps_its_netdev_through_a_new_name(lab):
+    host = lab.two_hosts()[0]
+    run = host.softrnic('netdev=net0').keep()
+    host.ip('link set net0 down', 'link set net0 name lan', 'link set lan up')
+    assert_route(run, '10.9.0.2', netdev='lan')
+    assert run.run('cat /sys/class/infiniband/roce_net0/ports/1/gid_attrs/ndevs/0').stdout == 'lan\n'
 
 
 @each_link
@@ -205,7 +214,8 @@ def test_ipv6_packets_with_mapped_addresses_are_dropped(lab):
         source, destination = (socket.inet_pton(socket.AF_INET6, ip) for ip in ('::ffff:10.9.0.2', 'fd09::1'))
         udp = struct.pack('!4H', 50000, 4791, 40, 0) + bytes(32)
         packet = struct.pack('!IHBB', 6 << 28, len(udp), 17, 64) + source + destination + udp
-        socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_RAW).sendto(packet, ('fd09::1', 0))'''])
+        raw = socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_RAW)
+        raw.sendto(packet, ('fd09::1', 0))'''])
     run.keeper.wait_for(lambda: run.stat()['devices'][0]['counters']['dropped_malformed'] == 1, 'the drop')
 
 
@@ -261,8 +271,9 @@ class Topology:
         return f'-{self.version} route replace {target} table {table} metric {self.random.randint(1, 3)}'
 
     def make_rule(self):
-        selector = self.random.choice([f'from {self.random.choice(list(self.sources))}',
-                                       f'to {self.far_prefix()}', f'tos {self.random.choice(self.TOS[1:]):#x}'])
+        selector = self.random.choice([
+            f'from {self.random.choice(list(self.sources))}', f'to {self.far_prefix()}',
+            f'tos {self.random.choice(self.TOS[1:]):#x}'])
         return f'-{self.version} rule add {selector} table {self.random.choice([7, 8])}'
 
     def make_question(self):

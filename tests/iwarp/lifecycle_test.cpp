@@ -160,6 +160,19 @@ TEST(IwarpClose, WhatCrossesTheCloseIsStillPlacedOrDroppedInSilence) {
   expect_both_ended(bed, pair, StreamEnd::kClosed);
 }
 
+TEST(IwarpClose, TheCmClosesByNumberOnlyAQpWhoseStreamIsOpen) {
+  Testbed bed;
+  const Pair pair = bed.connect();
+  const Qp& unconnected = bed.client_host().create_qp();
+  const uint32_t number = pair.client.real().number().value();
+  for (const uint32_t to_close : {1U, unconnected.real().number().value(), number, number}) {
+    bed.client_host().engine().close_qp(to_close, bed.now());
+  }
+  bed.run();
+  expect_both_ended(bed, pair, StreamEnd::kClosed);
+  EXPECT_EQ(unconnected.state(), IBV_QPS_INIT);
+}
+
 TEST(IwarpClose, SqdWithoutAConnectionFlushes) {
   Testbed bed;
   Qp& qp = bed.client_host().create_qp();

@@ -82,32 +82,32 @@ uint64_t AtomicRequest::apply(uint64_t original) const noexcept {
   return matches ? (original & ~mask) | (operand & mask) : original;
 }
 
+// Fields are loaded one by one: a copy of a whole header, with its odd size, stalls the processor.
 Result<Segment, Cause> parse_segment(ConstBytes ulpdu) noexcept {
   const size_t header_size = header_size_of(ulpdu);
   if (header_size == 0) return Cause::kStreamCatastrophe;
   const bool is_tagged = header_size == sizeof(TaggedHeader);
-  const auto header = load<TaggedHeader>(ulpdu.data());
-  if ((header.ddp_control & kDdpVersionBits) != kDdpVersion) {
+  const auto ddp = load<uint8_t>(&ulpdu[offsetof(TaggedHeader, ddp_control)]);
+  const auto rdmap = load<uint8_t>(&ulpdu[offsetof(TaggedHeader, rdmap_control)]);
+  const auto word = [ulpdu](size_t offset) { return load<Be32>(&ulpdu[offset]).value(); };
+  if ((ddp & kDdpVersionBits) != kDdpVersion) {
     return is_tagged ? Cause::kTaggedBadVersion : Cause::kUntaggedBadVersion;
   }
-  if ((header.rdmap_control & kRdmapVersionBits) != kRdmapVersion) return Cause::kBadRdmapVersion;
-  const uint8_t opcode = header.rdmap_control & kOpcodeBits;
+  if ((rdmap & kRdmapVersionBits) != kRdmapVersion) return Cause::kBadRdmapVersion;
+  const uint8_t opcode = rdmap & kOpcodeBits;
   if (opcode >= kRdmapOpcodes.size()) return Cause::kUnexpectedOpcode;
-
-  Segment segment{.opcode = static_cast<RdmapOpcode>(opcode),
-                  .is_last = (header.ddp_control & kLast) != 0,
-                  .stag = header.stag.value(),
-                  .offset = header.offset.value(),
-                  .payload = ulpdu.subspan(header_size)};
-  if (segment.is_tagged() != is_tagged) return Cause::kUnexpectedOpcode;
-  if (is_tagged) return segment;
-
-  const auto untagged = load<UntaggedHeader>(ulpdu.data());
-  const auto queue = static_cast<uint32_t>(segment.info().queue);
-  if (untagged.queue.value() != queue) return Cause::kInvalidQueue;
-  segment.msn = untagged.msn.value();
-  segment.offset = untagged.offset.value();
-  return segment;
+  const DdpQueue queue = kRdmapOpcodes[opcode].queue;
+  if ((queue == DdpQueue::kNone) != is_tagged) return Cause::kUnexpectedOpcode;
+  if (!is_tagged && word(offsetof(UntaggedHeader, queue)) != static_cast<uint32_t>(queue)) {
+    return Cause::kInvalidQueue;
+  }
+  return Segment{.opcode = static_cast<RdmapOpcode>(opcode),
+                 .is_last = (ddp & kLast) != 0,
+                 .stag = word(offsetof(TaggedHeader, stag)),
+                 .msn = is_tagged ? 0 : word(offsetof(UntaggedHeader, msn)),
+                 .offset = is_tagged ? load<Be64>(&ulpdu[offsetof(TaggedHeader, offset)]).value()
+                                     : word(offsetof(UntaggedHeader, offset)),
+                 .payload = ulpdu.subspan(header_size)};
 }
 
 std::byte* write_segment_header(std::byte* ulpdu, const Segment& segment) noexcept {

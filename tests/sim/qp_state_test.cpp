@@ -63,7 +63,8 @@ TEST(Transition, NeedsItsRequiredAttributesAndTakesOnlyItsOptionalOnes) {
     for (const Step& step : steps_of(type)) {
       EXPECT_EQ(try_step(qp, step.from, step.to, step.required | step.optional), 0);
       for (int bit = IBV_QP_CUR_STATE; bit <= IBV_QP_RATE_LIMIT; bit <<= 1) {
-        const int refusal = bit == IBV_QP_ALT_PATH ? EOPNOTSUPP : EINVAL;
+        const bool is_absent = bit == IBV_QP_ALT_PATH || bit == IBV_QP_RATE_LIMIT;
+        const int refusal = is_absent ? EOPNOTSUPP : EINVAL;
         EXPECT_EQ(try_step(qp, step.from, step.to, step.required ^ bit),
                   (step.optional & bit) != 0 ? 0 : refusal)
             << "type " << type << ", " << step.from << " to " << step.to << ", attribute " << bit;

@@ -17,6 +17,11 @@ def verbs_peers(server, server_address, client, client_address, case='*'):
 def mckey(receiver, receiver_address, sender, sender_address, group):
     """Its sender leaves without waiting for its sends, so it makes more than the receiver needs."""
     receiving = receiver.start(f'stdbuf -oL mckey -m {group} -b {receiver_address} -C 4')
-    receiving.wait_for_output('joined')
+
+    def has_joined():
+        receiver.run(['sync', receiving.stdout_file])  # A guest holds back what it writes for 30 s.
+        return 'joined' in receiving.result().stdout
+
+    receiving.wait_for(has_joined, 'the join')
     sender.run(f'mckey -s -m {group} -b {sender_address} -C 32')
     assert 'data transfers complete' in receiving.wait().stdout

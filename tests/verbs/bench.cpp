@@ -97,8 +97,8 @@ Device::~Device() {
 }
 
 int Device::destroy(const void* object) {
-  const auto found = std::find_if(owned_.rbegin(), owned_.rend(),
-                                  [&](const auto& entry) { return entry.first == object; });
+  const auto found = std::ranges::find_if(owned_.rbegin(), owned_.rend(),
+                                          [&](const auto& entry) { return entry.first == object; });
   const int error = found->second();
   if (error == 0) owned_.erase(std::next(found).base());
   return error;

@@ -27,8 +27,8 @@ void poll_in_vain(ibv_cq* cq, Clock::duration time) {
 // Polls a few times, and then sleeps on the channel as the manual prescribes.
 ibv_wc sleep_for_next(ibv_cq* cq, unsigned polls) {
   ibv_wc wc{};
-  while (ibv_poll_cq(cq, 1, &wc) == 0) {
-    if (polls > 0 && --polls > 0) continue;
+  for (unsigned done = 1; ibv_poll_cq(cq, 1, &wc) == 0; ++done) {
+    if (done < polls) continue;
     must(ibv_req_notify_cq(cq, 0), "ibv_req_notify_cq");
     if (ibv_poll_cq(cq, 1, &wc) == 1) break;
     next_notified(cq->channel);

@@ -18,6 +18,12 @@ namespace {
 constexpr size_t kMiB = size_t{1} << 20;
 constexpr size_t kGiB = size_t{1} << 30;
 
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kUnderSanitizer = true;
+#else
+constexpr bool kUnderSanitizer = kUnderThreadSanitizer;
+#endif
+
 size_t resident_bytes() {
   size_t size = 0;
   size_t resident = 0;
@@ -213,7 +219,7 @@ TEST(Limits, TheLongestMessageArrivesAndOneByteMoreIsRefused) {
 }
 
 TEST(Limits, TheLargestQueuesCostLittleHoweverMuchPassesThrough) {
-  if (kUnderThreadSanitizer) GTEST_SKIP() << "ThreadSanitizer's own memory would be counted";
+  if (kUnderSanitizer) GTEST_SKIP() << "the sanitizer's own memory would be counted";
   Device device;
   const ibv_device_attr limits = device.attributes().orig_attr;
   const auto depth = static_cast<uint32_t>(limits.max_qp_wr);

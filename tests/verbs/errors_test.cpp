@@ -290,15 +290,17 @@ TEST(Posting, TooEarlyGivesAPositiveEinvalAndBadWr) {
 TEST(Posting, AListIsPostedUpToItsBadRequest) {
   Device device;
   const auto [client, server] = device.pair({.cap = {2, 2, 1, 1}});
-  std::array<ibv_recv_wr, 3> receives{{{1, &receives[1]}, {2, &receives[2]}, {3}}};
+  std::array<ibv_recv_wr, 3> receives{{{1}, {2}, {3}}};
+  for (const size_t i : {0, 1}) receives[i].next = &receives[i + 1];
   ibv_recv_wr* bad_receive = nullptr;
   EXPECT_EQ(ibv_post_recv(server, receives.data(), &bad_receive), ENOMEM);
   EXPECT_EQ(bad_receive, &receives[2]);
 
   std::array<ibv_sge, 2> sges{};
-  std::array<ibv_send_wr, 3> sends{{{1, &sends[1], nullptr, 0, IBV_WR_SEND, IBV_SEND_SIGNALED},
-                                    {2, &sends[2], sges.data(), 2, IBV_WR_SEND, IBV_SEND_SIGNALED},
+  std::array<ibv_send_wr, 3> sends{{{1, nullptr, nullptr, 0, IBV_WR_SEND, IBV_SEND_SIGNALED},
+                                    {2, nullptr, sges.data(), 2, IBV_WR_SEND, IBV_SEND_SIGNALED},
                                     {3, nullptr, nullptr, 0, IBV_WR_SEND, IBV_SEND_SIGNALED}}};
+  for (const size_t i : {0, 1}) sends[i].next = &sends[i + 1];
   ibv_send_wr* bad_send = nullptr;
   EXPECT_EQ(ibv_post_send(client, sends.data(), &bad_send), EINVAL);
   EXPECT_EQ(bad_send, &sends[1]);

@@ -29,7 +29,7 @@ bool is_resident(char* page) {
 TEST(Regions, BadRangesAndFlagsAreRefused) {
   Device device;
   const size_t page = ::getpagesize();
-  char* memory = device.map(3 * page);
+  char* memory = device.map(page);
   for (const unsigned access :
        std::array<unsigned, 3>{IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_ATOMIC, 1U << 19}) {
     EXPECT_EQ(error_of(ibv_reg_mr(device.pd, memory, page, access)), EINVAL);
@@ -37,12 +37,15 @@ TEST(Regions, BadRangesAndFlagsAreRefused) {
   EXPECT_EQ(error_of(ibv_reg_mr(device.pd, memory, SIZE_MAX, 0)), EINVAL);
   EXPECT_EQ(error_of(ibv_reg_mr(device.pd, nullptr, page, 0)), EFAULT);
   ::mprotect(memory, page, PROT_READ);
-  EXPECT_EQ(error_of(ibv_reg_mr(device.pd, memory, page, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
+  EXPECT_EQ(error_of(ibv_reg_mr(device.pd, memory, page, kFullAccess)), EFAULT);
   device.own(
       ibv_reg_mr(device.pd, memory, page, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING),
       ibv_dereg_mr);
-  ::munmap(memory + page, page);
-  EXPECT_EQ(error_of(ibv_reg_mr(device.pd, memory, 3 * page, 0)), EFAULT);
+  auto* holed =
+      static_cast<char*>(::mmap(nullptr, 3 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ::munmap(holed + page, page);
+  EXPECT_EQ(error_of(ibv_reg_mr(device.pd, holed, 3 * page, 0)), EFAULT);
+  for (char* end : {holed, holed + 2 * page}) ::munmap(end, page);
 }
 
 TEST(Regions, AnIovaOrAZeroBaseRenamesTheAddresses) {
@@ -197,7 +200,7 @@ TEST(OnDemand, AnImplicitRegionCoversTheWholeProcess) {
   EXPECT_EQ(write(device.pair().client, Buffer{from.data(), from.size(), all}, on_stack),
             IBV_WC_SUCCESS);
   EXPECT_EQ(on_stack.text(), from);
-  EXPECT_EQ(error_of(ibv_reg_mr(device.pd, nullptr, SIZE_MAX, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
+  EXPECT_EQ(error_of(ibv_reg_mr(device.pd, nullptr, SIZE_MAX, kFullAccess)), EFAULT);
 }
 
 TEST(OnDemand, AdviceFaultsPagesIn) {

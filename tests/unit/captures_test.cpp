@@ -45,6 +45,7 @@ void expect_to_be_reproduced(const Data& bytes) {
   EXPECT_EQ(encode_again(*frame, *packet), bytes);
   if (packet->destination() == kManagementQp) expect_mad_to_be_reproduced(*frame, *packet);
 
+  if (frame->path.is_v1()) return;
   const auto icrc = load<Icrc>(&bytes[bytes.size() - kIcrcSize]);
   EXPECT_EQ(verify_icrc_without_id(frame->path, {frame->flow.source_port}, frame->packet, icrc),
             frame->flow.ipv4_id);
@@ -155,6 +156,21 @@ TEST(HardwareCaptures, EveryRoceV2FrameIsReproducedButForItsUdpChecksum) {
       expect_to_be_reproduced(bytes);
     }
   }
+}
+
+TEST(HardwareCaptures, RoceV1FramesAreReproducedByteForByte) {
+  if (!std::filesystem::exists(kHardwareCaptures)) GTEST_SKIP() << "no " << kHardwareCaptures;
+  const auto frames =
+      tests::read_frames(fmt::format("{}/rocev1-write-ack.pcap", kHardwareCaptures));
+  ASSERT_EQ(frames.size(), 2U);
+  for (const Data& bytes : frames) expect_to_be_reproduced(bytes);
+
+  const auto write = parse_frame(frames[0]);
+  ASSERT_TRUE(write);
+  EXPECT_TRUE(write->path.is_v1());
+  EXPECT_EQ(write->path.source, Gid::parse("15.0.0.2"));
+  EXPECT_EQ(write->path.traffic_class, 2);
+  EXPECT_EQ(parse_packet(write->packet)->payload.size(), 5U);
 }
 
 }  // namespace

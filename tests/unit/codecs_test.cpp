@@ -23,6 +23,12 @@ constexpr Path kIpv6Path{.source = {{0x20, 0x01, 0x0d, 0xb8, 1}},
                          .flow_label = Be24(0xa'bcde),
                          .traffic_class = 0x6a,
                          .hop_limit = 9};
+constexpr Path kV1Path{.source = kIpv4Path.source,
+                       .destination = kIpv4Path.destination,
+                       .flow_label = Be24(0xa'bcde),
+                       .traffic_class = 0x6a,
+                       .hop_limit = 9,
+                       .version = RoceVersion::kV1};
 
 Data make_frame(const Path& path, size_t payload_size, uint16_t ipv4_id = 0x1234) {
   const Headers headers{.bth = Bth::make({Service::kRc, Operation::kSend}, Qpn(0x11), Psn(5))};
@@ -38,6 +44,7 @@ Data make_frame(const Path& path, size_t payload_size, uint16_t ipv4_id = 0x1234
 
 // The bits that the ICRC takes as ones, by their offset from the IP header (A17.3.3).
 std::map<size_t, uint8_t> variant_bits(const Path& path) {
+  if (path.is_v1()) return {{0, 0x0f}, {1, 0xff}, {2, 0xff}, {3, 0xff}, {7, 0xff}, {44, 0xff}};
   if (path.source.is_ipv4()) {
     return {{1, 0xff}, {8, 0xff}, {10, 0xff}, {11, 0xff}, {26, 0xff}, {27, 0xff}, {32, 0xff}};
   }
@@ -58,7 +65,7 @@ Icrc icrc_by_zlib(const Path& path, const Data& frame) {
 Icrc icrc_of(const Data& frame) { return load<Icrc>(&frame[frame.size() - 4]); }
 
 TEST(Icrc, AgreesWithZlibForEveryPadLength) {
-  for (const Path& path : {kIpv4Path, kIpv6Path}) {
+  for (const Path& path : {kIpv4Path, kIpv6Path, kV1Path}) {
     for (const size_t size : {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 33, 4095, 4096}) {
       const Data frame = make_frame(path, size);
       const size_t end_of_payload = frame_headroom(path) + sizeof(Bth) + size;
@@ -107,7 +114,7 @@ TEST(Icrc, WithoutTheIdStillCatchesEveryFlipInAShortPayload) {
 }
 
 TEST(Frame, KeepsItsPathAndMayHaveEthernetPaddingButNotBeCutShort) {
-  for (const Path& path : {kIpv4Path, kIpv6Path}) {
+  for (const Path& path : {kIpv4Path, kIpv6Path, kV1Path}) {
     Data bytes = make_frame(path, 0);
     for (size_t size = 0; size < bytes.size(); ++size) {
       EXPECT_FALSE(parse_frame(Data(bytes.begin(), bytes.begin() + size))) << size;
@@ -131,6 +138,42 @@ TEST(Frame, OtherTrafficIsToldApartFromDamage) {
   EXPECT_EQ(error_after_changing(37), FrameError::kNotRoce);    // UDP port
   EXPECT_EQ(error_after_changing(39), FrameError::kMalformed);  // UDP length
   EXPECT_EQ(error_after_changing(55), FrameError::kBadIcrc);    // Payload
+}
+
+TEST(Frame, AVlanTagLeavesTheIcrcRight) {
+  for (const Path& path : {kIpv4Path, kIpv6Path, kV1Path}) {
+    Data bytes = make_frame(path, 8);
+    bytes.insert(bytes.begin(), sizeof(VlanTag), std::byte{0});
+    insert_vlan_tag(&bytes[sizeof(VlanTag)], 0x123, 5);
+    EXPECT_EQ(load<Be32>(&bytes[12]).value(), 0x8100'a123U);
+    EXPECT_EQ(parse_link_header(bytes).vlan, 0x123);
+    ASSERT_TRUE(parse_frame(bytes));
+    EXPECT_EQ(parse_frame(bytes)->path, path);
+  }
+}
+
+TEST(Frame, TheIpChecksumMayBeLeftToTheNic) {
+  Data bytes = make_frame(kIpv4Path, 0);
+  seal_frame(bytes.data(), {.path = kIpv4Path}, sizeof(Bth), IpChecksum::kOffloaded);
+  EXPECT_EQ(load<Ipv4Header>(&bytes[kEthernetSize]).checksum, Be16(0));
+  EXPECT_EQ(parse_frame(bytes).error(), FrameError::kMalformed);
+  EXPECT_TRUE(parse_frame(parse_link_header(bytes), IpChecksum::kOffloaded));
+}
+
+TEST(Frame, TheGrhAreaOfRoceV1IsTheGrhOfTheFrame) {
+  const Data bytes = make_frame(kV1Path, 8);
+  EXPECT_TRUE(std::ranges::equal(make_grh_area(kV1Path, sizeof(Bth) + 8),
+                                 std::span(bytes).subspan(kEthernetSize, sizeof(Grh))));
+}
+
+TEST(Frame, MacAddressesComeFromGroupsAndFromLinkLocalGids) {
+  const auto gid = [](const char* text) { return Gid::parse(text).value_or(Gid{}); };
+  EXPECT_EQ(multicast_mac(gid("239.129.2.3")), (MacAddress{1, 0, 0x5e, 1, 2, 3}));
+  EXPECT_EQ(kV1Path.group_gid(gid("239.129.2.3")), gid("ff0e::ffff:239.129.2.3"));
+  EXPECT_EQ(multicast_mac(gid("ff0e::ffff:239.129.2.3")), (MacAddress{0x33, 0x33, 239, 129, 2, 3}));
+  EXPECT_EQ(embedded_mac(gid("fe80::7efe:90ff:fe75:3cd8")),
+            (MacAddress{0x7c, 0xfe, 0x90, 0x75, 0x3c, 0xd8}));
+  EXPECT_FALSE(embedded_mac(gid("fe80::1")));
 }
 
 TEST(Frame, Ipv6CannotPoseAsIpv4) {

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from lab import is_real_root
 from programs import perftest, pingpong, rping
 from routing import (assert_route, connect, gid_index, gids, multicast, route, start_caller,
                      wait_for_link_local)
@@ -184,6 +185,17 @@ def test_frames_follow_a_neighbour_that_changes_its_mac(lab):
     rping(server, client, '10.9.0.1')
     hosts[0].sh('echo 1 >/proc/sys/net/ipv4/conf/net0/arp_notify; ip link set net0 address 02:00:00:00:00:77')
     rping(server, client, '10.9.0.1')
+
+
+def test_af_xdp_leaves_arp_to_linux_through_a_twin(lab):
+    if not is_real_root():
+        pytest.skip('af_xdp needs root')
+    hosts = lab.two_hosts()
+    port = 'link=dpdk,devargs=net_af_xdp0,iface=net0,busy_budget=0'
+    assert 'TAP twin' in hosts[0].softrnic(f'netdev=net0,{port}').run('true', check=False).stderr
+    hosts[0].ip('addr flush dev net0')
+    server = hosts[0].softrnic(f'netdev=rnic0,addr=10.9.0.1/24,{port}').keep()
+    rping(server, hosts[1].softrnic('netdev=net0'), '10.9.0.1')
 
 
 @pytest.mark.parametrize('arguments, code', [

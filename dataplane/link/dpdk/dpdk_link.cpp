@@ -20,8 +20,15 @@ std::byte* data_of(rte_mbuf* frame) { return rte_pktmbuf_mtod(frame, std::byte*)
 void set_size(rte_mbuf* frame, size_t size) { frame->pkt_len = frame->data_len = size; }
 
 std::optional<TapTwin> make_twin(const DpdkLink::Config& config) {
-  if (config.devargs.empty() || ::if_nametoindex(config.netdev.c_str()) != 0) return std::nullopt;
-  return TapTwin(config.netdev);
+  if (config.devargs.empty()) return std::nullopt;
+  if (::if_nametoindex(config.netdev.c_str()) == 0) return TapTwin(config.netdev);
+  if (config.devargs.starts_with("net_af_xdp") &&
+      config.devargs.find("xdp_prog=") == std::string::npos) {
+    fail(EINVAL,
+         "af_xdp would take ARP and all else from Linux: give netdev= a new name, for a TAP twin, "
+         "or give xdp_prog= a filter for RoCE");
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -32,7 +39,8 @@ DpdkLink::DpdkLink(const Config& config, Counters& counters, NextHopCache::Ask a
       twin_(make_twin(config)),
       port_(config.devargs.empty() ? Ethdev::af_packet_on(config.netdev) : config.devargs,
             config.scratch),
-      next_hops_(std::move(ask)) {
+      next_hops_(std::move(ask)),
+      discarded_(wire::kMaxPacketSize) {
   if (twin_) {
     twin_->set_mac(port_.mac());
     twin_->set_carrier(port_.has_carrier());
@@ -49,14 +57,18 @@ std::byte* DpdkLink::reserve(const wire::Path& path, wire::Qpn destination, size
   reserved_path_ = path;
   reserved_destination_ = destination;
   reserved_size_ = size;
-  return data_of(reserved_) + wire::frame_headroom(path);
+  return fits_reserved() ? data_of(reserved_) + wire::frame_headroom(path) : discarded_.data();
+}
+
+bool DpdkLink::fits_reserved() const noexcept {
+  return wire::frame_headroom(reserved_path_) + reserved_size_ + wire::kIcrcSize <=
+         port_.frame_room();
 }
 
 void DpdkLink::commit() noexcept {
   const wire::Path& path = reserved_path_;
-  if (std::ranges::count(interfaces_, path.ifindex, &Interface::ifindex) == 0) {
-    return counters_.count(LinkKind::kDpdk, Traffic::kTxDropped);  // The netdev is down.
-  }
+  const bool is_down = std::ranges::count(interfaces_, path.ifindex, &Interface::ifindex) == 0;
+  if (is_down || !fits_reserved()) return counters_.count(LinkKind::kDpdk, Traffic::kTxDropped);
   const wire::Envelope envelope{.path = path,
                                 .flow = {source_port_for(path, reserved_destination_)}};
   const bool offloads = path.has_ipv4_header() && port_.computes_ip_checksums();
@@ -162,7 +174,7 @@ void DpdkLink::set_next_hop(const NextHopKey& key, const NextHop& hop) {
 void DpdkLink::forward_from_twin() noexcept {
   for (size_t count = 0; twin_ && count < kRxBurst && outgoing_.size() < kMaxOutgoing; ++count) {
     rte_mbuf* frame = port_.allocate();
-    const size_t size = frame != nullptr ? twin_->read({data_of(frame), Ethdev::kFrameRoom}) : 0;
+    const size_t size = frame != nullptr ? twin_->read({data_of(frame), port_.frame_room()}) : 0;
     if (size == 0) return rte_pktmbuf_free(frame);
     set_size(frame, size);
     outgoing_.push_back(frame);

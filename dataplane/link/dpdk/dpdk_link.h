@@ -50,6 +50,7 @@ class DpdkLink final : public Link {
   int twin_fd() const { return twin_ ? twin_->fd() : -1; }
 
  private:
+  bool fits_reserved() const noexcept;
   void take_frame(rte_mbuf* received, PacketSink& sink) noexcept;
   const Interface* find_interface(const wire::LinkHeader& link) const noexcept;
   void enqueue(rte_mbuf* frame, const NextHop& hop) noexcept;
@@ -68,6 +69,7 @@ class DpdkLink final : public Link {
   wire::Path reserved_path_;
   wire::Qpn reserved_destination_;
   size_t reserved_size_ = 0;
+  std::vector<std::byte> discarded_;  // Takes a packet that is too large for the port.
 };
 
 }  // namespace softrnic::link::dpdk

@@ -21,6 +21,10 @@ static_assert(Ethdev::kFrameRoom >=
 
 constexpr uint32_t kLargestMtu = Ethdev::kFrameRoom - 64;
 constexpr unsigned kMbufs = 4095;
+// AF_XDP wants each mbuf within a page, with headroom of its own, and keeps 4096 of them.
+constexpr size_t kXdpFrameRoom = 3200;
+constexpr size_t kXdpHeadroom = 256;
+constexpr unsigned kXdpMbufs = 8191;
 constexpr unsigned kMbufCache = 256;
 constexpr uint16_t kDescriptors = 1024;
 constexpr Duration kTrainingPatience = 10s;
@@ -86,6 +90,7 @@ Ethdev::Ethdev(const std::string& devargs, const std::string& scratch)
   try {
     const bool is_bifurcated = ifindex_ != 0 && is_pci(devargs);
     if (is_bifurcated) isolate_port(id_);
+    make_pool(driver == "net_af_xdp");
     configure(info);
     if (!dials_) check_step(start(), "start the port");
     if (is_bifurcated) steer_roce_to_port(id_);
@@ -107,11 +112,16 @@ Ethdev::~Ethdev() {
   rte_eth_dev_close(id_);
 }
 
+void Ethdev::make_pool(bool is_xdp) {
+  if (is_xdp) frame_room_ = kXdpFrameRoom;
+  pool_ = rte_pktmbuf_pool_create("frames", is_xdp ? kXdpMbufs : kMbufs, kMbufCache, 0,
+                                  RTE_PKTMBUF_HEADROOM + frame_room_ + (is_xdp ? kXdpHeadroom : 0),
+                                  rte_eth_dev_socket_id(id_));
+  check_step(pool_ != nullptr ? 0 : -rte_errno, "allocate packet buffers");
+}
+
 void Ethdev::configure(const rte_eth_dev_info& info) {
   const int node = rte_eth_dev_socket_id(id_);
-  pool_ = rte_pktmbuf_pool_create("frames", kMbufs, kMbufCache, 0,
-                                  RTE_PKTMBUF_HEADROOM + kFrameRoom, node);
-  check_step(pool_ != nullptr ? 0 : -rte_errno, "allocate packet buffers");
   // RoCE has no use for UDP checksums.
   rte_eth_conf settings{};
   settings.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM;

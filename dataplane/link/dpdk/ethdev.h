@@ -13,7 +13,7 @@ struct rte_eth_dev_info;
 
 namespace softrnic::link::dpdk {
 
-// The one Ethernet port of this process, with one queue each way. An mbuf holds any frame whole.
+// The one Ethernet port of this process, with one queue each way. An mbuf holds a frame whole.
 class Ethdev {
  public:
   static constexpr size_t kFrameRoom = 4352;
@@ -33,6 +33,8 @@ class Ethdev {
   int rx_fd() const { return rx_fd_; }
   // A memif port's peer comes and goes with its programs, so it has one even while it is alone.
   bool has_carrier() const { return is_memif_ || is_connected_; }
+  // The largest frame that it takes.
+  size_t frame_room() const { return frame_room_; }
   bool computes_ip_checksums() const { return computes_ip_checksums_; }
 
   rte_mbuf* allocate() noexcept { return rte_pktmbuf_alloc(pool_); }
@@ -45,6 +47,7 @@ class Ethdev {
   Instant maintain(Instant now) noexcept;
 
  private:
+  void make_pool(bool is_xdp);
   void configure(const rte_eth_dev_info& info);
   int start() noexcept;
 
@@ -53,6 +56,7 @@ class Ethdev {
   rte_mempool* pool_ = nullptr;
   uint32_t ifindex_ = 0;
   int rx_fd_ = -1;
+  size_t frame_room_ = kFrameRoom;
   bool computes_ip_checksums_ = false;
   bool is_memif_ = false;
   bool dials_ = false;  // A memif client, which must try again until it finds its server.

@@ -17,5 +17,6 @@ install(FILES packaging/softrnic@.service DESTINATION lib/systemd/system)
 
 if(SOFTRNIC_TESTS)
   enable_testing()
+  add_subdirectory(bench)
   add_subdirectory(tests)
 endif()

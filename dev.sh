@@ -63,7 +63,7 @@ build() {
   shift
   echo "Building build/$preset" >&2
   [[ -e build/$preset/build.ninja ]] || cmake --preset "$preset" --log-level=WARNING >/dev/null
-  cmake --build --preset "$preset" --parallel "$(nproc)" --target "${@:-all}" >&2
+  cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"} >&2
 }
 
 run_tests() {
@@ -91,7 +91,10 @@ lint() {
   git grep -l '^#!/usr/bin/python3' | xargs /usr/bin/python3 -m flake8 .
   /usr/bin/python3 -m mypy --strict --cache-dir=build/mypy bench
   cmake --preset lint --log-level=WARNING >/dev/null
-  run-clang-tidy-19 -quiet -j "$(nproc)" -p build/lint
+  local tidy=(run-clang-tidy-19 -quiet -j "$(nproc)" -p build/UnifiedSources)
+  "${tidy[@]}" "^(?!.*/tests/)"
+  # The path-sensitive analyzer takes minutes to walk GoogleTest's macros.
+  "${tidy[@]}" -checks='-clang-analyzer-*' /tests/
 }
 
 case "$*" in

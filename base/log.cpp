@@ -33,6 +33,17 @@ bool within_rate_limit() noexcept {
   return lines++ < kLinesPerSecond;
 }
 
+void write_line(int fd, fmt::string_view format, fmt::format_args args) noexcept {
+  constexpr std::string_view kPrefix = "softrnic: ";
+  const int saved_errno = errno;
+  std::array<char, 1024> line{};
+  char* end = std::ranges::copy(kPrefix, line.data()).out;
+  end = fmt::vformat_to_n(end, line.size() - kPrefix.size() - 1, format, args).out;
+  *end++ = '\n';
+  sys::write(fd, line.data(), end - line.data());
+  errno = saved_errno;
+}
+
 }  // namespace
 
 bool enabled(Level level) noexcept {
@@ -42,14 +53,13 @@ bool enabled(Level level) noexcept {
 
 void write(Level level, fmt::string_view format, fmt::format_args args) noexcept {
   if (level <= Level::kWarn && !enabled(Level::kInfo) && !within_rate_limit()) return;
-  constexpr std::string_view kPrefix = "softrnic: ";
-  const int saved_errno = errno;
-  std::array<char, 1024> line{};
-  char* end = std::ranges::copy(kPrefix, line.data()).out;
-  end = fmt::vformat_to_n(end, line.size() - kPrefix.size() - 1, format, args).out;
-  *end++ = '\n';
-  sys::write(STDERR_FILENO, line.data(), end - line.data());
-  errno = saved_errno;
+  write_line(STDERR_FILENO, format, args);
+}
+
+void warn_at(int fd, std::string_view line) noexcept {
+  std::array<pollfd, 1> room{{{fd, POLLOUT}}};
+  if (!within_rate_limit() || sys::poll_until(room, {}) != 1) return;
+  write_line(fd, "{}", fmt::make_format_args(line));
 }
 
 }  // namespace softrnic::log

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <string_view>
 
 namespace softrnic::log {
 
@@ -13,6 +14,9 @@ bool enabled(Level level) noexcept;
 
 // Writes one line to stderr without allocating. Errors and warnings are rate-limited.
 void write(Level level, fmt::string_view format, fmt::format_args args) noexcept;
+
+// A warning for another process, whose stderr this is. It is dropped if that would block.
+void warn_at(int fd, std::string_view line) noexcept;
 
 template <typename... Args>
 void at(Level level, fmt::format_string<const Args&...> format, const Args&... args) noexcept {

@@ -33,4 +33,4 @@ def tcp_gigabits(path: Path) -> float:
 
 
 def connections_per_second(path: Path) -> float:
-    return float(json.loads(output_of(*path.client, 'connection_rate', '10000'))['connections_per_second'])
+    return float(json.loads(output_of(*path.client, 'connection_rate', '10000'))['per_second'])

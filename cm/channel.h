@@ -20,8 +20,14 @@ class Channel {
   // Called with true for each new event, and with false when the last is gone.
   using Signal = std::function<void(bool)>;
 
-  Channel(netdev::View view, Signal signal) : view_(std::move(view)), signal_(std::move(signal)) {}
+  using Remark = std::function<void(std::string_view)>;
 
+  Channel(netdev::View view, Signal signal, Remark remark)
+      : view_(std::move(view)), signal_(std::move(signal)), remark_(std::move(remark)) {}
+
+  void remark(std::string_view line) const {
+    if (remark_) remark_(line);
+  }
   const netdev::View& view() const { return view_; }
 
   void push(QueuedEvent event);
@@ -34,6 +40,7 @@ class Channel {
 
   netdev::View view_;
   Signal signal_;
+  Remark remark_;
   std::deque<QueuedEvent> events_;
   std::unordered_map<Handle, size_t> counts_;  // Spares most ids a search of the queue.
 };

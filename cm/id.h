@@ -43,7 +43,10 @@ struct Id {
   std::vector<Handle> joins;
 
   bool has_connection() const { return state == State::kCalling || state == State::kCalled; }
-  bool has_path() const { return state == State::kRouteResolved || has_connection(); }
+  bool is_iwarp() const { return route && route->is_iwarp; }
+  bool has_path() const {
+    return (state == State::kRouteResolved || has_connection()) && !is_iwarp();
+  }
 };
 
 }  // namespace softrnic::cm

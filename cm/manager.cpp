@@ -9,13 +9,18 @@ void require_state(const Id& id, bool is_right, std::string_view need) {
   if (!is_right) fail(EINVAL, "{}", need);
 }
 
-Manager::Manager(netdev::Resolver& resolver, Transport& transport, uint64_t seed)
-    : resolver_(resolver), transport_(transport), random_(seed), ports_(random_.next()) {
-  transport.attach(*this);
+Manager::Manager(netdev::Resolver& resolver, Transport& roce, uint64_t seed)
+    : resolver_(resolver), roce_(roce), random_(seed), ports_(random_.next()) {
+  roce.attach(*this);
 }
 
-ChannelId Manager::open_channel(netdev::View view, Channel::Signal signal) {
-  channels_.try_emplace(++last_channel_, std::move(view), std::move(signal));
+void Manager::add_iwarp(Transport& iwarp) {
+  iwarp_ = &iwarp;
+  iwarp.attach(*this);
+}
+
+ChannelId Manager::open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark) {
+  channels_.try_emplace(++last_channel_, std::move(view), std::move(signal), std::move(remark));
   return last_channel_;
 }
 
@@ -64,14 +69,19 @@ uint32_t Manager::destroy_id(Id& id, Instant now) {
     if (event.new_id != 0 && ids_.contains(event.new_id)) destroy_id(ids_.at(event.new_id), now);
   }
   while (!id.joins.empty()) leave_group(id.channel, id.joins.back());
-  if (id.has_connection()) transport_.release(handle, now);
-  ports_.release(id);
+  withdraw(id, now);
   neighbour_waits_.erase(handle);
   redials_.erase(handle);
   const uint32_t events_reported = id.events_reported;
   ids_.erase(handle);
   unused_handles_.push_back(handle);
   return events_reported;
+}
+
+void Manager::withdraw(Id& id, Instant now) {
+  if (id.has_connection()) transport_of(id).release(id.handle, now);
+  if (id.state == Id::State::kListening && iwarp_ != nullptr) iwarp_->stop_listening(id.handle);
+  ports_.release(id);
 }
 
 uint32_t Manager::migrate(Id& id, ChannelId to) {
@@ -95,11 +105,16 @@ void Manager::on_event(Handle id, Event event) {
   if (subject.uid != 0) channels_.at(subject.channel).push({std::move(event), id});
 }
 
+void Manager::on_remark(Handle listener, std::string_view line) {
+  channels_.at(ids_.at(listener).channel).remark(line);
+}
+
 std::optional<Manager::Delivery> Manager::take_event(ChannelId channel) {
   auto queued = channels_.at(channel).pop();
   if (!queued) return std::nullopt;
   Id& id = ids_.at(queued->id);
   ++id.events_reported;
+  if (queued->type == EventType::kEstablished) transport_of(id).on_established_read(id.handle);
   Delivery delivery{*queued, id.uid, id.handle, id.qp_type == IBV_QPT_UD};
   if (queued->new_id != 0) {
     ++id.backlog;
@@ -122,8 +137,7 @@ void Manager::on_device_removed(wire::DeviceId device, Instant now) {
     }
     if (!id.route || id.route->path.device != device || id.state == Id::State::kDeviceRemoved)
       continue;
-    if (id.has_connection()) transport_.release(handle, now);
-    ports_.release(id);
+    withdraw(id, now);
     id.state = Id::State::kDeviceRemoved;
     on_event(handle, {EventType::kDeviceRemoval});
   }

@@ -25,9 +25,10 @@ class Manager final : private Transport::Client {
     bool is_datagram = false;
   };
 
-  Manager(netdev::Resolver& resolver, Transport& transport, uint64_t seed);
+  Manager(netdev::Resolver& resolver, Transport& roce, uint64_t seed);
+  void add_iwarp(Transport& iwarp);
 
-  ChannelId open_channel(netdev::View view, Channel::Signal signal);
+  ChannelId open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark = {});
   void close_channel(ChannelId channel, Instant now);
   std::optional<Delivery> take_event(ChannelId channel);
   void post_event(const Id& id, Event event) { on_event(id.handle, std::move(event)); }
@@ -88,9 +89,17 @@ class Manager final : private Transport::Client {
 
   Result<Handle, Transport::Refusal> on_call(const Call& call) override;
   void on_event(Handle id, Event event) override;
+  void on_remark(Handle listener, std::string_view line) override;
 
   Handle new_handle();
   const netdev::View& view_of(const Id& id) const { return channels_.at(id.channel).view(); }
+  // Those of its view that an id could use with such an address.
+  netdev::View devices_for(const Id& id, const Address& address) const;
+  netdev::View iwarp_devices_at(const Id& id) const;
+  Transport& transport_of(const Id& id) const { return id.is_iwarp() ? *iwarp_ : roce_; }
+  void take_port(Id& id, const Address& address);
+  // Lets go of its port and its connection.
+  void withdraw(Id& id, Instant now);
   // Returns true if the wait is over.
   bool look_for_neighbour(Id& id, NeighbourWait& wait, Instant now);
   void finish_resolution(Id& id, const netdev::Resolution& route);
@@ -101,7 +110,8 @@ class Manager final : private Transport::Client {
   void run_redials(Instant now);
 
   netdev::Resolver& resolver_;
-  Transport& transport_;
+  Transport& roce_;
+  Transport* iwarp_ = nullptr;
   Random random_;
   PortTable ports_;
   ChannelId last_channel_ = 0;

@@ -38,15 +38,50 @@ Gid real_destination(const Address& destination) {
 
 }  // namespace
 
+netdev::View Manager::devices_for(const Id& id, const Address& address) const {
+  netdev::View devices = view_of(id);
+  if (id.port_space != PortSpace::kTcp || id.qp_type != IBV_QPT_RC || address.family == AF_IB) {
+    std::erase_if(devices,
+                  [this](wire::DeviceId device) { return resolver_.traits_of(device).is_iwarp; });
+  }
+  return devices;
+}
+
+netdev::View Manager::iwarp_devices_at(const Id& id) const {
+  netdev::View devices = devices_for(id, id.local);
+  std::erase_if(devices, [&](wire::DeviceId device) {
+    if (!resolver_.traits_of(device).is_iwarp) return true;
+    try {
+      if (!id.local.is_wildcard()) resolver_.locate({device}, {id.local.ip, id.local.scope});
+      return false;
+    } catch (const Error&) {
+      return true;
+    }
+  });
+  return devices;
+}
+
+// A port that we choose must be free in TCP too, if iWARP might use it.
+void Manager::take_port(Id& id, const Address& address) {
+  constexpr int kMostTries = 64;
+  ports_.bind(id, address);
+  if (address.port != 0 || iwarp_devices_at(id).empty()) return;
+  for (int tries = 1; tries < kMostTries && !iwarp_->is_free(id.local); ++tries) {
+    ports_.release(id);
+    ports_.bind(id, address);
+  }
+}
+
 void Manager::bind(Id& id, const Address& address) {
   require_state(id, id.state == kIdle, "the id is bound already");
   check_scope(address);
   std::optional<netdev::Resolution> place;
-  if (!address.is_wildcard()) place = resolver_.locate(view_of(id), {address.ip, address.scope});
+  if (!address.is_wildcard())
+    place = resolver_.locate(devices_for(id, address), {address.ip, address.scope});
   if (address.family == AF_INET6 && address.ip == Gid{} && !id.own_family_only) {
     id.own_family_only = resolver_.binds_ipv6_only();
   }
-  ports_.bind(id, address);
+  take_port(id, address);
   id.route = place;
   id.state = kBound;
 }
@@ -55,6 +90,10 @@ void Manager::listen(Id& id, uint32_t backlog) {
   if (id.state == kIdle) bind(id, {AF_INET, Gid::from_ipv4({})});
   require_state(id, id.state == kBound, "only a bound id that does nothing else can listen");
   ports_.check_sole_owner(id);
+  if (const netdev::View devices = iwarp_devices_at(id); !devices.empty()) {
+    iwarp_->listen(id.handle,
+                   {id.local, id.own_family_only.value_or(false), id.tos.value_or(0), devices});
+  }
   id.backlog = backlog == 0 ? kMaxBacklog : std::min(backlog, kMaxBacklog);
   id.state = kListening;
 }
@@ -77,7 +116,8 @@ void Manager::resolve_address(Id& id, const Address& source, const Address& dest
     const netdev::RouteQuery query{id.remote.ip, id.local.ip,
                                    remote.scope != 0 ? remote.scope : id.local.scope,
                                    id.tos.value_or(0)};
-    NeighbourWait wait{resolver_.resolve(view_of(id), query), now, now, now + timeout, kFirstLook};
+    NeighbourWait wait{resolver_.resolve(devices_for(id, remote), query), now, now, now + timeout,
+                       kFirstLook};
     if (!look_for_neighbour(id, wait, now)) neighbour_waits_[id.handle] = wait;
   } catch (const Error& error) {
     fail_resolution(id, error.code().value(), error.what());

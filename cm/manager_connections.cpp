@@ -30,7 +30,7 @@ void Manager::connect(Id& id, const Parameters& parameters, Instant now) {
 }
 
 void Manager::dial(const Id& id, Instant now) {
-  transport_.connect(
+  transport_of(id).connect(
       id.handle,
       {id.port_space, id.qp_type, id.local, id.remote, route_of(id), id.offer, id.ack_timeout},
       now);
@@ -64,7 +64,7 @@ void Manager::run_redials(Instant now) {
   }
   for (const Handle handle : due) {
     Id& id = ids_.at(handle);
-    transport_.release(handle, now);
+    transport_of(id).release(handle, now);
     try {
       dial(id, now);
     } catch (const Error& error) {
@@ -101,30 +101,36 @@ Result<Handle, Transport::Refusal> Manager::on_call(const Call& call) {
 void Manager::accept(Id& id, uint64_t uid, Parameters parameters, Instant now) {
   require_state(id, id.state == kCalled, "only the id of a connect request can accept");
   if (parameters.qkey == 0) parameters.qkey = kDatagramQkey;
-  transport_.accept(id.handle, parameters, now);
-  id.uid = uid;
+  // A transport may report ESTABLISHED before it returns.
+  const uint64_t before = std::exchange(id.uid, uid);
+  try {
+    transport_of(id).accept(id.handle, parameters, now);
+  } catch (...) {
+    id.uid = before;
+    throw;
+  }
 }
 
 void Manager::establish(Id& id, Instant now) {
   require_state(id, id.state == kCalling, "only an id that has connected can establish");
-  transport_.establish(id.handle, now);
+  transport_of(id).establish(id.handle, now);
   id.is_established = true;
 }
 
 void Manager::reject(Id& id, uint8_t reason, const PrivateData& data, Instant now) {
   require_state(id, id.has_connection(), "the id has no request to reject");
-  transport_.reject(id.handle, reason, data, now);
+  transport_of(id).reject(id.handle, reason, data, now);
 }
 
 void Manager::notify(Id& id, Instant now) {
   require_state(id, id.has_connection(), "the id has no connection");
-  transport_.notify(id.handle, now);
+  transport_of(id).notify(id.handle, now);
 }
 
 void Manager::disconnect(Id& id, Instant now) {
   require_state(id, id.has_connection(), "the id has no connection");
   id.is_established = false;
-  transport_.disconnect(id.handle, now);
+  transport_of(id).disconnect(id.handle, now);
 }
 
 QpChange Manager::qp_change(const Id& id, ibv_qp_state state) const {
@@ -134,7 +140,7 @@ QpChange Manager::qp_change(const Id& id, ibv_qp_state state) const {
     return {{.qp_state = state, .qkey = kDatagramQkey, .port_num = route.path.port},
             IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | rights};
   }
-  QpChange change = transport_.qp_change(id.handle, state);
+  QpChange change = transport_of(id).qp_change(id.handle, state);
   if (id.ack_timeout) change.attributes.timeout = *id.ack_timeout;
   if (id.tos) change.attributes.ah_attr.grh.traffic_class = *id.tos;
   return change;

@@ -18,10 +18,17 @@ class Transport {
     // Returns the id that is made for the call.
     virtual Result<Handle, Refusal> on_call(const Call& call) = 0;
     virtual void on_event(Handle id, Event event) = 0;
+    // A line for the log of a listener's program.
+    virtual void on_remark(Handle listener, std::string_view line) = 0;
   };
 
   virtual ~Transport() = default;
   virtual void attach(Client& client) = 0;
+
+  // For a transport whose ports are not the CM's alone.
+  virtual bool is_free(const Address& /*address*/) { return true; }
+  virtual void listen(Handle /*id*/, const Listening& /*wanted*/) {}
+  virtual void stop_listening(Handle /*id*/) {}
 
   virtual void connect(Handle id, const Call& call, Instant now) = 0;
   virtual void accept(Handle id, const Parameters& parameters, Instant now) = 0;
@@ -30,6 +37,8 @@ class Transport {
   virtual void establish(Handle id, Instant now) = 0;
   // The passive side's QP has heard from its peer.
   virtual void notify(Handle id, Instant now) = 0;
+  // The program is reading the id's ESTABLISHED event.
+  virtual void on_established_read(Handle /*id*/) {}
   virtual void disconnect(Handle id, Instant now) = 0;
   // The id is gone. The transport finishes with the peer by itself.
   virtual void release(Handle id, Instant now) = 0;

@@ -92,6 +92,14 @@ struct Call {
   std::optional<uint8_t> ack_timeout;
 };
 
+// What a listener is to hear.
+struct Listening {
+  Address address;
+  bool own_family_only = false;
+  uint8_t tos = 0;
+  netdev::View devices;
+};
+
 // For ibv_modify_qp.
 struct QpChange {
   ibv_qp_attr attributes{};

@@ -19,24 +19,26 @@ using enum ValueKind;
 struct Key {
   std::string_view name;
   ValueKind kind;
-  std::string_view values;     // If they are enumerated.
-  std::string_view available;  // Those of them that this release has.
+  std::string_view values;  // If they are enumerated, in the order of their enum.
 };
+
+constexpr std::string_view kRoceValues = "v2|v1|both";
+constexpr std::string_view kRtrValues = "none|send|write|read";
 
 constexpr std::array<Key, 14> kKeys{{
     {"name", kText},
-    {"transport", kText, "roce|iwarp", "roce"},
+    {"transport", kText, "roce|iwarp"},
     {"netdev", kRepeatedText},
-    {"link", kText, "socket|dpdk", "socket|dpdk"},
-    {"roce", kText, "v2|v1|both", "v2|v1|both"},
-    {"exclusive", kNumber, "0|1", "0"},
+    {"link", kText, "socket|dpdk"},
+    {"roce", kText, kRoceValues},
+    {"exclusive", kNumber, "0|1"},
     {"addr", kRepeatedText},
     {"profile", kText, "connectx|rxe|siw"},
     {"queues", kNumber},
     {"mpa", kNumber, "1|2"},
     {"crc", kNumber, "0|1"},
     {"markers", kNumber, "0|1"},
-    {"rtr", kText, "send|write|read|none"},
+    {"rtr", kText, kRtrValues},
     {"devargs", kText},
 }};
 
@@ -47,11 +49,10 @@ std::string_view take_until(std::string_view& text, char separator) {
   return taken;
 }
 
-bool is_among(std::string_view value, std::string_view values) {
-  while (!values.empty()) {
-    if (take_until(values, '|') == value) return true;
-  }
-  return false;
+template <typename Enum>
+std::string_view name_of(Enum value, std::string_view values) {
+  for (auto skipped = static_cast<unsigned>(value); skipped > 0; --skipped) take_until(values, '|');
+  return take_until(values, '|');
 }
 
 std::optional<unsigned> to_number(std::string_view text, int base = 10) {
@@ -68,16 +69,14 @@ const Key& find_key(std::string_view name) {
   fail(EINVAL, "unknown key '{}': the keys are {}", name, fmt::join(names, ", "));
 }
 
-std::string enumerated(const Key& key, std::string_view value) {
+uint8_t place_among_values(const Key& key, std::string_view value) {
   std::string lower(value);
   std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (!is_among(lower, key.values)) {
-    fail(EINVAL, "{} cannot be '{}': use {}", key.name, value, key.values);
+  uint8_t place = 0;
+  for (std::string_view rest = key.values; !rest.empty(); ++place) {
+    if (take_until(rest, '|') == lower) return place;
   }
-  if (!is_among(lower, key.available)) {
-    fail(EINVAL, "{}={} is not available in this release: leave it out", key.name, lower);
-  }
-  return lower;
+  fail(EINVAL, "{} cannot be '{}': use {}", key.name, value, key.values);
 }
 
 void check_name(std::string_view name) {
@@ -153,40 +152,69 @@ void DeviceSpec::set(std::string_view key, std::string_view value) {
   if (value.empty()) fail(EINVAL, "{} has no value: give one, or leave the key out", key);
   if (value.find('\0') != std::string_view::npos)
     fail(EINVAL, "{} has a NUL in it: remove it", key);
-  const std::string choice = known.values.empty() ? "" : enumerated(known, value);
+  const uint8_t choice = known.values.empty() ? 0 : place_among_values(known, value);
+
   if (key == "name") name = value;
+  if (key == "transport") transport = Transport{choice};
   if (key == "netdev") netdevs.push_back(netdev_name(value));
-  if (key == "link") link = choice == "dpdk" ? Link::kDpdk : Link::kSocket;
-  if (key == "roce") roce = choice == "v1" ? Roce::kV1 : choice == "v2" ? Roce::kV2 : Roce::kBoth;
+  if (key == "link") link = Link{choice};
+  if (key == "roce") roce = Roce{choice};
+  if (key == "mpa") mpa.revision = choice + 1;
+  if (key == "crc") mpa.crc = choice != 0;
+  if (key == "markers") mpa.markers = choice != 0;
+  if (key == "rtr") mpa.rtr = wire::Rtr{choice};
   if (key == "addr") addresses.push_back(parse_prefix(value));
   if (key == "devargs") devargs = value;
   if (key == "queues" && to_number(value) != 1U) {
     fail(EINVAL, "queues cannot be '{}': a port has one queue in this release", value);
   }
+  if (key == "profile" || (key == "exclusive" && choice != 0)) {
+    fail(EINVAL, "{}={} is not available in this release: leave it out", key, value);
+  }
 }
 
 void DeviceSpec::finish() {
+  for (const std::string& netdev : netdevs) {
+    if (std::ranges::count(netdevs, netdev) > 1) fail(EINVAL, "netdev {} is named twice", netdev);
+  }
   if (netdevs.size() > kMaxPorts) fail(EINVAL, "a device has at most {} netdevs", kMaxPorts);
   if (!devargs.empty() && link != Link::kDpdk) fail(EINVAL, "devargs needs link=dpdk before it");
   if (!devargs.empty() && netdevs.size() != 1) {
     fail(EINVAL, "devargs needs one netdev=NAME before it, to name the port's TAP twin");
   }
   if (link == Link::kDpdk && netdevs.empty()) fail(EINVAL, "link=dpdk needs netdev=NAME");
+  if (is_iwarp() && roce != Roce::kV2) fail(EINVAL, "roce is not for iWARP: leave it out");
+  if (!is_iwarp() && mpa != wire::MpaSettings{}) {
+    fail(EINVAL, "mpa, crc, markers and rtr are for iWARP: add transport=iwarp");
+  }
   if (roce != Roce::kV2 && !netdevs.empty() && link != Link::kDpdk) {
     fail(EINVAL, "RoCE v1 does not run over UDP: on a netdev it needs link=dpdk");
   }
   if (!addresses.empty() && devargs.empty()) {
     fail(EINVAL, "addr is for the TAP twin of a devargs port: give a netdev its address with `ip`");
   }
-  if (name.empty()) name = netdevs.empty() ? "roce0" : "roce_" + netdevs.front();
+  if (name.empty()) {
+    name = (is_iwarp() ? "iwarp" : "roce") + (netdevs.empty() ? "0" : "_" + netdevs.front());
+  }
   check_name(name);
+}
+
+std::optional<std::string> DeviceSpec::contested_netdev(const DeviceSpec& other) const {
+  const auto shared = std::ranges::find_first_of(netdevs, other.netdevs);
+  const bool can_share = transport != other.transport && (devargs.empty() || other.devargs.empty());
+  return shared == netdevs.end() || can_share ? std::nullopt : std::optional(*shared);
 }
 
 std::string DeviceSpec::to_string() const {
   std::string text = "name=" + name;
+  if (is_iwarp()) text += ",transport=iwarp";
   for (const std::string& netdev : netdevs) text += ",netdev=" + netdev;
   if (link == Link::kDpdk) text += ",link=dpdk";
-  if (roce != Roce::kV2) text += roce == Roce::kV1 ? ",roce=v1" : ",roce=both";
+  if (roce != Roce::kV2) text += fmt::format(",roce={}", name_of(roce, kRoceValues));
+  if (mpa != wire::MpaSettings{}) {
+    text += fmt::format(",mpa={},crc={:d},markers={:d},rtr={}", mpa.revision, mpa.crc, mpa.markers,
+                        name_of(mpa.rtr, kRtrValues));
+  }
   for (const Prefix& prefix : addresses)
     text += fmt::format(",addr={}/{}", prefix.ip, prefix.length);
   if (!devargs.empty()) text += ",devargs=" + devargs;
@@ -208,7 +236,6 @@ std::string encode_specs(const std::vector<DeviceSpec>& specs) {
 
 std::vector<DeviceSpec> decode_specs(std::string_view text) {
   std::vector<DeviceSpec> specs;
-  std::set<std::string> netdevs;
   while (!text.empty()) {
     const std::string_view word = take_until(text, '+');
     if (word.empty()) continue;
@@ -217,9 +244,9 @@ std::vector<DeviceSpec> decode_specs(std::string_view text) {
     if (std::ranges::count(specs, spec.name, &DeviceSpec::name) > 0) {
       fail(EINVAL, "two devices are named {}: give one of them another name=", spec.name);
     }
-    for (const std::string& netdev : spec.netdevs) {
-      if (!netdevs.insert(netdev).second)
-        fail(EINVAL, "netdev {} is named twice: name it once", netdev);
+    for (const DeviceSpec& other : specs) {
+      if (const auto netdev = spec.contested_netdev(other))
+        fail(EINVAL, "netdev {} is named twice: name it once", *netdev);
     }
     specs.push_back(spec);
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dataplane/wire/gid.h"
+#include "dataplane/wire/mpa_setup.h"
 
 namespace softrnic::control {
 
@@ -12,6 +13,7 @@ inline constexpr size_t kMaxPorts = 8;
 
 // A device as a user asks for it. What is wrong with one throws EINVAL, with the remedy.
 struct DeviceSpec {
+  enum class Transport : uint8_t { kRoce, kIwarp };
   enum class Link : uint8_t { kSocket, kDpdk };
   enum class Roce : uint8_t { kV2, kV1, kBoth };
   struct Prefix {
@@ -22,9 +24,11 @@ struct DeviceSpec {
   };
 
   std::string name;
+  Transport transport = Transport::kRoce;
   std::vector<std::string> netdevs;  // None: the device is host-only.
   Link link = Link::kSocket;
   Roce roce = Roce::kV2;
+  wire::MpaSettings mpa;
   std::vector<Prefix> addresses;
   std::string devargs;
 
@@ -34,6 +38,10 @@ struct DeviceSpec {
   // To build one key by key: set() for each, then finish(), which checks the whole and names it.
   void set(std::string_view key, std::string_view value);
   void finish();
+
+  bool is_iwarp() const { return transport == Transport::kIwarp; }
+  // A netdev that both name, if they cannot share it. RoCE and iWARP can, but not a TAP twin.
+  std::optional<std::string> contested_netdev(const DeviceSpec& other) const;
 
   // The same text for equal specs.
   std::string to_string() const;
@@ -47,7 +55,7 @@ ValueKind kind_of_key(std::string_view key);
 // The value of SOFTRNIC_DEVICES: specs joined by +, with %XX for all that a shell would want
 // quoted.
 std::string encode_specs(const std::vector<DeviceSpec>& specs);
-// With no specs in it, the host-only device. No two may have one name or one netdev.
+// With no specs in it, the host-only device. No two may have one name, or contest a netdev.
 std::vector<DeviceSpec> decode_specs(std::string_view text);
 
 }  // namespace softrnic::control

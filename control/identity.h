@@ -1,5 +1,7 @@
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include <cstdint>
 
 // What a device says of itself, both in sysfs and through the verbs.
@@ -16,5 +18,9 @@ inline constexpr uint32_t kPartId = 0x5352;
 inline constexpr uint8_t kWidthCode = 2;
 inline constexpr uint8_t kSpeedCode = 32;
 inline constexpr const char* kRateText = "100 Gb/sec (4X EDR)";
+
+constexpr uint32_t port_capabilities(bool is_iwarp) {
+  return IBV_PORT_CM_SUP | (is_iwarp ? 0 : IBV_PORT_IP_BASED_GIDS);
+}
 
 }  // namespace softrnic::control

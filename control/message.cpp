@@ -39,6 +39,11 @@ bool send(const Fd& socket, const Message& message) noexcept {
   return sys::sendmsg(socket.get(), header, MSG_DONTWAIT) >= 0;
 }
 
+void send_when_there_is_room(const Fd& socket, const Message& message) noexcept {
+  std::array<pollfd, 1> room{{{socket.get(), POLLOUT}}};
+  while (!send(socket, message) && errno == EAGAIN) sys::poll_until(room, kNever);
+}
+
 std::optional<Message> receive(const Fd& socket) {
   ssize_t size = 0;
   do {

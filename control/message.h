@@ -52,6 +52,8 @@ struct Message {
 // Never waits. False if the peer is gone or does not read.
 bool send(const Fd& socket, const Message& message) noexcept;
 
+// For a peer that is sure to read.
+void send_when_there_is_room(const Fd& socket, const Message& message) noexcept;
 // Waits for a message. Null at the end of the stream.
 std::optional<Message> receive(const Fd& socket);
 

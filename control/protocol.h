@@ -29,6 +29,8 @@ enum class Type : uint32_t {
   kDeviceEvent,
   kFirstPacket,
   kDescribeRoute,
+  kCloseStream,
+  kStreamEnded,
 };
 
 struct ReplyBase {
@@ -75,6 +77,7 @@ struct AttachEngine {
     wire::Slot slot = 0;
     wire::DeviceId device = 0;
     uint8_t port_count = 0;
+    bool is_iwarp = false;
     uint64_t guid = 0;
     std::array<wire::Slot, kMaxPorts> pumps{};  // 0 on a UDP port, and on a host-only device.
   };
@@ -89,6 +92,7 @@ struct QueryPort {
     bool is_active = false;
     uint8_t mtu = 0;
     uint16_t gid_table_size = 0;
+    wire::Gid first_gid;
   };
 };
 
@@ -130,7 +134,13 @@ struct CloseChannel {
   struct Reply : ReplyBase {};
 };
 
-// After it comes a command of librdmacm's.
+// An iWARP connection that is ready for its QP.
+struct StreamOffer {
+  uint32_t qp_number = 0;
+  wire::MpaTerms terms;
+};
+
+// After it comes a command of librdmacm's. With it may come a descriptor for the daemon's remarks.
 struct CmCommand {
   static constexpr Type kType = Type::kCmCommand;
   uint32_t channel = 0;
@@ -138,10 +148,11 @@ struct CmCommand {
 
   struct Reply : ReplyBase {  // After it come the response, and perhaps a line for the log.
     uint32_t response_size = 0;
+    std::optional<StreamOffer> stream;  // With its socket, if the daemon had a descriptor left.
   };
 };
 
-// These two go unanswered on an engine's notice socket: one to the engine, one from it.
+// The rest go unanswered on an engine's notice socket. These two are for the engine,
 
 struct DeviceEvent {
   static constexpr Type kType = Type::kDeviceEvent;
@@ -149,9 +160,22 @@ struct DeviceEvent {
   uint8_t port = 0;
 };
 
+struct CloseStream {
+  static constexpr Type kType = Type::kCloseStream;
+  uint32_t qp_number = 0;
+};
+
+// and these two from it. A process that finds no QP for a stream sends the last as a request.
 struct FirstPacket {
   static constexpr Type kType = Type::kFirstPacket;
   uint32_t qp_number = 0;
+};
+
+struct StreamEnded {
+  static constexpr Type kType = Type::kStreamEnded;
+  uint32_t qp_number = 0;
+  bool was_orderly = false;
+  struct Reply : ReplyBase {};
 };
 
 }  // namespace softrnic::control

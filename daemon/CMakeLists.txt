@@ -1,4 +1,4 @@
 softrnic_layer(daemon
   SOURCES device.cpp event_loop.cpp fabric.cpp multicast_groups.cpp pump_process.cpp
-          report.cpp server.cpp session.cpp slot_pool.cpp sysfs.cpp wire_port.cpp
+          report.cpp server.cpp session.cpp slot_pool.cpp sysfs.cpp tcp_sockets.cpp wire_port.cpp
   USES softrnic::cm softrnic::control softrnic::link nlohmann_json::nlohmann_json)

@@ -13,7 +13,9 @@ using control::Message;
 netdev::Abilities abilities_of(const DeviceSpec& spec) {
   return {.has_v2 = spec.roce != DeviceSpec::Roce::kV1,
           .has_v1 = spec.roce != DeviceSpec::Roce::kV2,
-          .builds_frames = spec.link == DeviceSpec::Link::kDpdk};
+          .builds_frames = spec.link == DeviceSpec::Link::kDpdk && !spec.is_iwarp(),
+          .is_iwarp = spec.is_iwarp(),
+          .mpa = spec.mpa};
 }
 
 }  // namespace
@@ -29,6 +31,7 @@ Device::Device(Services& services, Listener& listener, control::DeviceSpec spec,
   for (size_t number = 1; number <= spec_.netdevs.size(); ++number) {
     const WirePort& port = ports_.emplace_back(services, spec_, id, number);
     netdevs.push_back(port.ifindex());
+    if (spec_.is_iwarp()) continue;
     if (port.pump() != nullptr) {
       link_.add_dpdk_port(port.pump()->slot());
     } else {
@@ -44,7 +47,8 @@ Device::Device(Services& services, Listener& listener, control::DeviceSpec spec,
   try {
     const netdev::Device& mapped =
         services.netdevs.add(id, spec_.name, netdevs, abilities_of(spec_));
-    sysfs_ = std::make_unique<SysfsDevice>(services.directory.path(), mapped, services.host);
+    sysfs_ = std::make_unique<SysfsDevice>(services.directory.path(), mapped, services.netdevs,
+                                           services.host);
   } catch (...) {
     services.netdevs.remove(id);
     throw;
@@ -66,6 +70,7 @@ Message Device::attach(Owner owner) {
     control::AttachEngine::Reply reply{.slot = engine->lease.slot(),
                                        .device = id_,
                                        .port_count = static_cast<uint8_t>(mapping().ports.size()),
+                                       .is_iwarp = spec_.is_iwarp(),
                                        .guid = mapping().guid};
     std::vector<Fd> fds(control::AttachEngine::kFirstUdpSocket);
     fds[control::AttachEngine::kMemory] = duplicate(services_.memory.file().get());
@@ -94,6 +99,8 @@ void Device::on_notice(std::list<Engine>::iterator engine) {
     detach(engine);
   } else if (notice->is<control::FirstPacket>()) {
     listener_.on_first_packet(wire::Qpn(notice->fixed<control::FirstPacket>().qp_number));
+  } else if (notice->is<control::StreamEnded>()) {
+    listener_.on_stream_ended(notice->fixed<control::StreamEnded>());
   }
 }
 
@@ -106,6 +113,14 @@ void Device::detach_all(Owner owner) {
 
 void Device::detach(std::list<Engine>::iterator engine) {
   const wire::Slot slot = engine->lease.slot();
+  // It may have ended its last streams in good order, just before it left.
+  while (control::is_readable(engine->notices)) {
+    const auto notice = control::receive(engine->notices);
+    if (!notice) break;
+    if (notice->is<control::StreamEnded>())
+      listener_.on_stream_ended(notice->fixed<control::StreamEnded>());
+  }
+  listener_.on_engine_gone(slot);
   counters_.accumulate(engine->lease.counters());
   groups_.leave_all(slot);
   for (const auto& udp : engine->udp) udp->remove(slot);
@@ -121,6 +136,12 @@ bool Device::set_membership(const control::SetMembership& request) {
     groups_.leave(request.group, request.slot);
   }
   return true;
+}
+
+bool Device::tell_engine(wire::Slot slot, const Message& notice) const {
+  return std::ranges::any_of(engines_, [&](const Engine& engine) {
+    return engine.lease.slot() == slot && control::send(engine.notices, notice);
+  });
 }
 
 void Device::send(const wire::Path& path, ConstBytes packet) {
@@ -161,6 +182,7 @@ void Device::deliver(const wire::Path& arrival, ConstBytes packet) noexcept {
 // One for each VLAN of each port. With a macvlan as well as its parent, a frame would arrive twice.
 std::vector<uint32_t> Device::multicast_netdevs() const {
   std::vector<uint32_t> netdevs;
+  if (spec_.is_iwarp()) return netdevs;
   for (const netdev::Port& port : mapping().ports) {
     std::set<std::vector<const netdev::Netdev*>> seen;
     for (const uint32_t ifindex : port.netdevs) {
@@ -182,7 +204,8 @@ void Device::on_port_changed(const netdev::PortChange& change) {
   using enum netdev::PortChange::Kind;
   if (!sysfs_) return;
   sysfs_->update_port(change.port);
-  if (change.kind == kGids) notify_engines({IBV_EVENT_GID_CHANGE, change.port});
+  if (change.kind == kGids && !spec_.is_iwarp())
+    notify_engines({IBV_EVENT_GID_CHANGE, change.port});
   if (change.kind == kUp) notify_engines({IBV_EVENT_PORT_ACTIVE, change.port});
   if (change.kind == kDown) notify_engines({IBV_EVENT_PORT_ERR, change.port});
 }

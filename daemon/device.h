@@ -20,6 +20,8 @@ class Device final : private link::PacketSink {
   class Listener : public link::PacketSink {
    public:
     virtual void on_first_packet(wire::Qpn qp) = 0;
+    virtual void on_stream_ended(const control::StreamEnded& notice) = 0;
+    virtual void on_engine_gone(wire::Slot slot) = 0;
   };
 
   Device(Services& services, Listener& listener, control::DeviceSpec spec, wire::DeviceId id);
@@ -37,8 +39,9 @@ class Device final : private link::PacketSink {
   // Gives a process a slot. Returns the answer to its AttachEngine.
   control::Message attach(Owner owner);
   void detach_all(Owner owner);
-  // False if the slot is not on this device.
+  // These two return false if the slot is not on this device.
   bool set_membership(const control::SetMembership& request);
+  bool tell_engine(wire::Slot slot, const control::Message& notice) const;
 
   // The daemon never waits: what finds no room is dropped.
   void send(const wire::Path& path, ConstBytes packet);

@@ -6,8 +6,9 @@
 
 namespace softrnic::daemon {
 
-EventLoop::Watch::Watch(EventLoop& loop, int fd, Handler handler) : loop_(loop), fd_(fd) {
-  epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
+EventLoop::Watch::Watch(EventLoop& loop, int fd, Handler handler, uint32_t events)
+    : loop_(loop), fd_(fd) {
+  epoll_event event{.events = events, .data = {.fd = fd}};
   check(::epoll_ctl(loop.epoll_.get(), EPOLL_CTL_ADD, fd, &event), "watch a descriptor");
   loop.handlers_[fd] = std::make_shared<Handler>(std::move(handler));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/epoll.h>
 #include <functional>
 #include <memory>
 #include <unordered_map>
@@ -13,11 +14,11 @@ class EventLoop {
  public:
   using Handler = std::function<void()>;
 
-  // Calls a handler while a descriptor is readable. It must end before the descriptor is closed,
+  // Calls a handler while a descriptor is ready. It must end before the descriptor is closed,
   // and may end inside its own handler.
   class Watch {
    public:
-    Watch(EventLoop& loop, int fd, Handler handler);
+    Watch(EventLoop& loop, int fd, Handler handler, uint32_t events = EPOLLIN);
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
     ~Watch();

@@ -9,7 +9,8 @@
 namespace softrnic::daemon {
 namespace {
 
-// An unused device stays this long at most, to repeat a DREQ that was lost.
+// An unused device stays this long at most, to repeat a DREQ that was lost, or to
+// deliver the end of a stream.
 constexpr Duration kLinger = 2s;
 
 }  // namespace
@@ -22,11 +23,15 @@ netdev::View Fabric::View::ids() const {
 
 Fabric::Fabric(Services& services)
     : services_(services),
-      transport_(services.netdevs, *this, unpredictable_seed()),
-      manager_(services.netdevs, transport_, unpredictable_seed()),
+      tcp_(services.loop, [this](wire::Qpn qp) { return ask_to_close(qp); }),
+      ib_(services.netdevs, *this, unpredictable_seed()),
+      mpa_(services.netdevs, tcp_),
+      manager_(services.netdevs, ib_, unpredictable_seed()),
       host_watch_(services.loop, services.host.change_fd(), [this] { follow_host(); }),
       doorbell_watch_(services.loop, services.rings.doorbell(),
-                      [this] { services_.rings.silence_doorbell(); }) {}
+                      [this] { services_.rings.silence_doorbell(); }) {
+  manager_.add_iwarp(mpa_);
+}
 
 std::vector<Device*> Fabric::devices() const {
   std::vector<Device*> present;
@@ -85,11 +90,11 @@ std::shared_ptr<Device> Fabric::open_device(const control::DeviceSpec& spec) {
 void Fabric::make_way_for(const control::DeviceSpec& spec) {
   for (const Device* device : devices()) {
     const control::DeviceSpec& other = device->spec();
-    const auto shared = std::ranges::find_first_of(spec.netdevs, other.netdevs);
-    if (other.name != spec.name && shared == spec.netdevs.end()) continue;
+    const auto contested = spec.contested_netdev(other);
+    if (other.name != spec.name && !contested) continue;
     if (devices_.at(device->id()).is_used()) {
       fail(EBUSY, "{} is in use as '{}': give that same SPEC to join it, or end its programs",
-           other.name == spec.name ? "device " + spec.name : "netdev " + *shared,
+           other.name == spec.name ? "device " + spec.name : "netdev " + contested.value_or(""),
            other.to_string());
     }
     devices_.erase(device->id());
@@ -123,6 +128,13 @@ void Fabric::send(const wire::Path& path, ConstBytes packet) {
   }
 }
 
+bool Fabric::ask_to_close(wire::Qpn qp) const {
+  const auto notice = control::Message::of(control::CloseStream{qp.value()});
+  return std::ranges::any_of(devices_, [&](const auto& entry) {
+    return entry.second.device->tell_engine(qp.slot(), notice);
+  });
+}
+
 void Fabric::deliver_loopback() {
   for (; !loopback_.empty(); loopback_.pop_front())
     deliver(loopback_.front().first, loopback_.front().second);
@@ -135,9 +147,9 @@ void Fabric::deliver(const wire::Path& arrival, ConstBytes packet) noexcept try 
   const wire::Qpn destination = wire::peek_destination(packet);
   if (destination == wire::kMulticastQp) {
     device.fan_out(arrival, packet);
-  } else if (destination != wire::kManagementQp) {
+  } else if (destination != wire::kManagementQp || device.spec().is_iwarp()) {
     device.count(link::Counter::kDroppedNoQp);
-  } else if (!transport_.receive(arrival, packet, Clock::now())) {
+  } else if (!ib_.receive(arrival, packet, Clock::now())) {
     device.count(link::Counter::kDroppedMalformed);
   }
 } catch (const std::exception& error) {
@@ -150,7 +162,9 @@ Instant Fabric::poll() {
   services_.rings.want_doorbell(true);
   Instant next = services_.rings.receive(*this) > 0 ? now : kNever;
   manager_.run_timers(now);
-  transport_.run_timers(now);
+  ib_.run_timers(now);
+  mpa_.run_timers(now);
+  next = std::min(next, tcp_.run_timers(now));
   services_.slots.run_timers(now);
   deliver_loopback();
   services_.rings.flush();
@@ -159,7 +173,7 @@ Instant Fabric::poll() {
     if (device->has_backlog()) next = std::min(next, now + 1ms);
   }
   next = std::min(next, collect_devices(now));
-  return std::min({next, manager_.next_deadline(), transport_.next_deadline(),
+  return std::min({next, manager_.next_deadline(), ib_.next_deadline(), mpa_.next_deadline(),
                    services_.slots.next_deadline()});
 }
 
@@ -173,7 +187,8 @@ Instant Fabric::collect_devices(Instant now) {
       entry.device->remove();
     }
     entry.linger_until = entry.is_used() ? kNever : std::min(entry.linger_until, now + kLinger);
-    if (!entry.is_used() && (now >= entry.linger_until || !transport_.is_disconnecting())) {
+    if (!entry.is_used() &&
+        (now >= entry.linger_until || !(ib_.is_disconnecting() || tcp_.is_delivering()))) {
       it = devices_.erase(it);
     } else {
       next = std::min(next, entry.linger_until);

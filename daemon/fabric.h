@@ -4,7 +4,9 @@
 
 #include "cm/ib_transport.h"
 #include "cm/manager.h"
+#include "cm/mpa_transport.h"
 #include "daemon/device.h"
+#include "daemon/tcp_sockets.h"
 
 namespace softrnic::daemon {
 
@@ -23,7 +25,7 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
 
   Services& services() { return services_; }
   cm::Manager& manager() { return manager_; }
-  const cm::IbTransport& transport() const { return transport_; }
+  TcpSockets& tcp() { return tcp_; }
   std::vector<Device*> devices() const;
 
   // For a value of SOFTRNIC_DEVICES: joins the devices that exist, and makes the others. A run that
@@ -38,6 +40,9 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   Instant poll();
   // Completes the exchanges between two local ids, so that no program sees one half done.
   void deliver_loopback();
+  void on_stream_ended(const control::StreamEnded& notice) override {
+    mpa_.on_stream_ended(wire::Qpn(notice.qp_number), notice.was_orderly);
+  }
   bool is_empty() const { return devices_.empty(); }
 
  private:
@@ -49,8 +54,10 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   };
 
   void deliver(const wire::Path& arrival, ConstBytes packet) noexcept override;
-  void on_first_packet(wire::Qpn qp) override { transport_.on_first_packet(qp, Clock::now()); }
+  void on_first_packet(wire::Qpn qp) override { ib_.on_first_packet(qp, Clock::now()); }
+  void on_engine_gone(wire::Slot slot) override { mpa_.on_engine_gone(slot); }
   void send(const wire::Path& path, ConstBytes packet) override;
+  bool ask_to_close(wire::Qpn qp) const;
 
   std::shared_ptr<const View> make_view(const std::vector<control::DeviceSpec>& specs);
   std::shared_ptr<Device> open_device(const control::DeviceSpec& spec);
@@ -59,7 +66,9 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   Instant collect_devices(Instant now);
 
   Services& services_;
-  cm::IbTransport transport_;
+  TcpSockets tcp_;
+  cm::IbTransport ib_;
+  cm::MpaTransport mpa_;
   cm::Manager manager_;
   std::map<wire::DeviceId, Entry> devices_;
   wire::DeviceId last_device_id_ = UINT8_MAX;

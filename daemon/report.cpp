@@ -12,18 +12,22 @@ Json netdev_name(const netdev::Host& host, uint32_t ifindex) {
   return netdev != nullptr ? Json(netdev->name) : Json();
 }
 
-const char* name_of(wire::RoceVersion version) {
+const char* gid_type(const netdev::Device& device, wire::RoceVersion version) {
+  if (device.abilities.is_iwarp) return "iwarp";
   return version == wire::RoceVersion::kV1 ? "v1" : "v2";
 }
 
-Json describe_port(const netdev::Host& host, const netdev::Port& port, size_t number) {
+Json describe_port(const Services& services, const netdev::Device& device, uint8_t number) {
+  const netdev::Host& host = services.host;
+  const netdev::Port& port = device.port(number);
+  const auto entries = services.netdevs.shown_gids(device, port);
   Json gids = Json::array();
-  for (size_t index = 0; index < port.gids.entries().size(); ++index) {
-    const netdev::GidEntry& entry = port.gids.entries()[index];
+  for (size_t index = 0; index < entries.size(); ++index) {
+    const netdev::GidEntry& entry = entries[index];
     if (entry.ifindex == 0) continue;
     gids.push_back({{"index", index},
                     {"address", to_text(entry.ip).data()},
-                    {"type", name_of(entry.version)},
+                    {"type", gid_type(device, entry.version)},
                     {"netdev", netdev_name(host, entry.ifindex)}});
   }
   return {{"port", number},
@@ -47,16 +51,16 @@ void add_counters(Json& json, const Device& device) {
   }
 }
 
-Json describe_device(const netdev::Host& host, const Device& device) {
+Json describe_device(const Services& services, const Device& device) {
   const control::DeviceSpec& spec = device.spec();
   const char* link = spec.link == control::DeviceSpec::Link::kDpdk ? "dpdk" : "socket";
   Json json{{"name", spec.name},
-            {"transport", "roce"},
+            {"transport", spec.is_iwarp() ? "iwarp" : "roce"},
             {"link", spec.netdevs.empty() ? "host-only" : link},
             {"guid", fmt::format("{:016x}", device.mapping().guid)},
             {"spec", spec.to_string()}};
-  for (size_t number = 1; const netdev::Port& port : device.mapping().ports) {
-    json["ports"].push_back(describe_port(host, port, number++));
+  for (size_t number = 1; number <= device.mapping().ports.size(); ++number) {
+    json["ports"].push_back(describe_port(services, device.mapping(), number));
   }
   add_counters(json, device);
   return json;
@@ -146,9 +150,9 @@ Json decide_route(Services& services, const netdev::View& view,
   way.update({{"device", device.name},
               {"owner", "softrnic"},
               {"port", path.port},
-              {"gid_index", route.gid_index},
-              {"gid_type", name_of(path.version)},
-              {"mtu", wire::mtu_bytes(route.mtu)}});
+              {"gid_index", route.is_iwarp ? 0 : route.gid_index},
+              {"gid_type", gid_type(device, path.version)}});
+  if (!route.is_iwarp) way["mtu"] = wire::mtu_bytes(route.mtu);
   return way;
 } catch (const Error& error) {
   Json way = error.code().value() == ENODEV ? describe_kernel_route(services.host, query) : Json();
@@ -165,7 +169,7 @@ std::string to_string(const Json& json) {
 std::string describe(Fabric& fabric, const Fabric::View* view) {
   Json report{{"fabric", fabric.services().directory.fabric()}, {"devices", Json::array()}};
   for (const Device* device : devices_in(fabric, view)) {
-    report["devices"].push_back(describe_device(fabric.services().host, *device));
+    report["devices"].push_back(describe_device(fabric.services(), *device));
   }
   add_cm_ids(report, fabric.manager());
   return to_string(report);

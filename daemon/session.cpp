@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "base/log.h"
 #include "cm/ucma_commands.h"
 #include "daemon/report.h"
 
@@ -45,7 +46,7 @@ void Session::check_process() {
 Fd Session::take_socket() { return std::move(socket_); }
 
 void Session::on_readable() {
-  const auto request = receive(socket_);
+  auto request = receive(socket_);
   if (!request) return process_ && view_ ? hang_up() : end();
   if (request->is<Leave>()) return end();
   Message reply;
@@ -58,7 +59,7 @@ void Session::on_readable() {
   if (!send(socket_, reply) || !has_joined_) end();
 }
 
-Message Session::answer(const Message& request) {
+Message Session::answer(Message& request) {
   if (!has_joined_) return join(request);
   if (request.is<Describe>()) return as_file(describe(fabric_, view_.get()));
   if (request.is<DescribeRoute>()) {
@@ -75,6 +76,9 @@ Message Session::answer(const Message& request) {
       close_channel(request.fixed<CloseChannel>().channel);
       return Message::of(CloseChannel::Reply{});
     case Type::kCmCommand: return run_cm_command(request);
+    case Type::kStreamEnded:
+      fabric_.on_stream_ended(request.fixed<StreamEnded>());
+      return Message::of(StreamEnded::Reply{});
     default: fail(EPROTO, "the daemon knows no request {}", request.type);
   }
 }
@@ -101,11 +105,13 @@ Message Session::attach(std::string_view name) {
 
 Message Session::query_port(const QueryPort& request) {
   fabric_.follow_host();
-  const netdev::Port& port = fabric_.services().netdevs.device(request.device).port(request.port);
-  return Message::of(
-      QueryPort::Reply{.is_active = port.is_active,
-                       .mtu = port.mtu,
-                       .gid_table_size = static_cast<uint16_t>(port.gids.entries().size())});
+  const netdev::Device& device = fabric_.services().netdevs.device(request.device);
+  const netdev::Port& port = device.port(request.port);
+  const auto gids = fabric_.services().netdevs.shown_gids(device, port);
+  return Message::of(QueryPort::Reply{.is_active = port.is_active,
+                                      .mtu = port.mtu,
+                                      .gid_table_size = static_cast<uint16_t>(gids.size()),
+                                      .first_gid = gids.front().ip});
 }
 
 Message Session::resolve_path(const ResolvePath& request) {
@@ -125,26 +131,38 @@ Message Session::set_membership(const SetMembership& request) {
 Message Session::open_channel() {
   auto token = std::make_unique<EventToken>();
   Fd reader = token->make_reader();
-  const cm::ChannelId channel =
-      fabric_.manager().open_channel(view_->ids(), [signal = token.get()](bool has_new_event) {
-        if (has_new_event) return signal->renew();
-        signal->withdraw();
-      });
+  const auto signal = [token = token.get()](bool has_new_event) {
+    if (has_new_event) return token->renew();
+    token->withdraw();
+  };
+  const auto remark = [this](std::string_view line) {
+    if (remarks_) return log::warn_at(remarks_.get(), line);
+    log::warn("{}", line);
+  };
+  const cm::ChannelId channel = fabric_.manager().open_channel(view_->ids(), signal, remark);
   channels_[channel] = std::move(token);
   Message reply = Message::of(OpenChannel::Reply{.channel = channel});
   reply.fds.push_back(std::move(reader));
   return reply;
 }
 
-Message Session::run_cm_command(const Message& request) {
+Message Session::run_cm_command(Message& request) {
   const auto command = request.fixed<CmCommand>();
   if (!channels_.contains(command.channel)) fail(EBADF, "the event channel is closed");
+  // A daemon with privileges writes to no file of a client's choosing.
+  if (!request.fds.empty() && !fabric_.services().directory.is_shared()) {
+    remarks_ = std::move(request.fds.front());
+  }
   fabric_.follow_host();
   auto reply = cm::ucma::execute(fabric_.manager(), command.channel, command.code,
                                  request.tail<CmCommand>(), Clock::now());
-  const auto response_size = static_cast<uint32_t>(reply.bytes.size());
+  CmCommand::Reply fixed{.response_size = static_cast<uint32_t>(reply.bytes.size())};
   std::ranges::copy(bytes_of_text(reply.explanation), std::back_inserter(reply.bytes));
-  return Message::of(CmCommand::Reply{.response_size = response_size}, reply.bytes);
+  auto handover = fabric_.tcp().take_handover();
+  if (handover) fixed.stream = {handover->qp.value(), handover->terms};
+  Message message = Message::of(fixed, reply.bytes);
+  if (handover && handover->socket) message.fds.push_back(std::move(handover->socket));
+  return message;
 }
 
 void Session::close_channel(cm::ChannelId channel) {
@@ -154,6 +172,7 @@ void Session::close_channel(cm::ChannelId channel) {
 
 void Session::hang_up() {
   socket_watch_.reset();
+  remarks_.reset();
   while (!channels_.empty()) close_channel(channels_.begin()->first);
   if (!view_) return;
   for (const auto& device : view_->devices) device->detach_all(this);

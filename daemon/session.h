@@ -24,14 +24,14 @@ class Session {
 
  private:
   void on_readable();
-  control::Message answer(const control::Message& request);
+  control::Message answer(control::Message& request);
   control::Message join(const control::Message& request);
   control::Message attach(std::string_view name);
   control::Message query_port(const control::QueryPort& request);
   control::Message resolve_path(const control::ResolvePath& request);
   control::Message set_membership(const control::SetMembership& request);
   control::Message open_channel();
-  control::Message run_cm_command(const control::Message& request);
+  control::Message run_cm_command(control::Message& request);
   void close_channel(cm::ChannelId channel);
   void hang_up();
   void end();
@@ -42,6 +42,7 @@ class Session {
   Fd process_;  // A pidfd. There is none for a process in another PID namespace.
   std::optional<EventLoop::Watch> socket_watch_;
   std::optional<EventLoop::Watch> process_watch_;
+  Fd remarks_;  // The stderr of a process that listens.
   bool has_joined_ = false;
   bool is_over_ = false;
   std::shared_ptr<const Fabric::View> view_;

@@ -59,8 +59,9 @@ void write_gid(const fs::path& port, size_t index, const netdev::GidEntry& entry
 }  // namespace
 
 SysfsDevice::SysfsDevice(const fs::path& fabric, const netdev::Device& device,
-                         const netdev::Host& host)
+                         const netdev::NetdevMap& netdevs, const netdev::Host& host)
     : device_(device),
+      netdevs_(netdevs),
       host_(host),
       folder_(fabric / "devices" / std::to_string(device.id)),
       written_(device.ports.size()) {
@@ -70,7 +71,8 @@ SysfsDevice::SysfsDevice(const fs::path& fabric, const netdev::Device& device,
     const fs::path port = class_folder() / "ports" / std::to_string(number);
     write(port / "link_layer", "Ethernet");
     write(port / "rate", control::kRateText);
-    write(port / "cap_mask", fmt::format("{:#010x}", IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS));
+    write(port / "cap_mask",
+          fmt::format("{:#010x}", control::port_capabilities(device.abilities.is_iwarp)));
     write(port / "pkeys/0", "0xffff");
     for (const char* name : {"lid", "sm_lid"}) write(port / name, "0x0");
     for (const char* name : {"lid_mask_count", "sm_sl"}) write(port / name, "0");
@@ -91,7 +93,7 @@ void SysfsDevice::write_identity() const {
       in_groups(std::bit_cast<std::array<uint8_t, 8>>(wire::Be64(device_.guid)));
   write(folder_ / "modalias", control::kModalias);
   write(folder_ / "numa_node", "-1");
-  write(class_folder() / "node_type", "1: CA");
+  write(class_folder() / "node_type", device_.abilities.is_iwarp ? "4: RNIC" : "1: CA");
   write(class_folder() / "node_guid", guid);
   write(class_folder() / "sys_image_guid", guid);
   write(class_folder() / "node_desc", "softrnic " + device_.name);
@@ -114,7 +116,7 @@ void SysfsDevice::update_port(uint8_t number) {
     write(folder / "phys_state", port.is_active ? "5: LinkUp" : "3: Disabled");
   }
   Written now{port.is_active};
-  for (const netdev::GidEntry& entry : port.gids.entries()) {
+  for (const netdev::GidEntry& entry : netdevs_.shown_gids(device_, port)) {
     const netdev::Netdev* netdev = host_.find(entry.ifindex);
     const size_t index = now.gids.size();
     const auto& gid = now.gids.emplace_back(entry, netdev != nullptr ? netdev->name : "");

@@ -13,7 +13,7 @@ namespace softrnic::daemon {
 class SysfsDevice {
  public:
   SysfsDevice(const std::filesystem::path& fabric, const netdev::Device& device,
-              const netdev::Host& host);
+              const netdev::NetdevMap& netdevs, const netdev::Host& host);
   SysfsDevice(const SysfsDevice&) = delete;
   SysfsDevice& operator=(const SysfsDevice&) = delete;
   ~SysfsDevice();
@@ -35,6 +35,7 @@ class SysfsDevice {
   void write_identity() const;
 
   const netdev::Device& device_;
+  const netdev::NetdevMap& netdevs_;
   const netdev::Host& host_;
   std::filesystem::path folder_;
   std::vector<Written> written_;  // By port.

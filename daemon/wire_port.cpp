@@ -32,9 +32,11 @@ WirePort::WirePort(Services& services, const control::DeviceSpec& spec, wire::De
       fail(EINVAL, "link=dpdk needs an Ethernet netdev, and {} is none: use link=socket", name);
     }
     ifindex_ = netdev.ifindex;
-    udp_ = open_udp(netdev);
+    if (!spec.is_iwarp()) udp_ = open_udp(netdev);
   }
-  if (uses_dpdk_) pump_ = std::make_unique<PumpProcess>(services, spec, device, number);
+  // iWARP's TCP is the kernel's, which needs a pump only for a port that it cannot see.
+  if (uses_dpdk_ && (!spec.is_iwarp() || ifindex_ == 0))
+    pump_ = std::make_unique<PumpProcess>(services, spec, device, number);
   if (!spec.devargs.empty()) open_twin(spec);
 }
 

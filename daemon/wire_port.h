@@ -14,7 +14,7 @@ class WirePort {
            uint8_t number);
 
   uint32_t ifindex() const { return ifindex_; }
-  // One of these two is null.
+  // One of these two is null, and on an iWARP port both may be.
   PumpProcess* pump() const { return pump_.get(); }
   link::UdpPortGroup* udp() const { return pump_ ? nullptr : udp_.get(); }
 

@@ -22,6 +22,8 @@ struct Abilities {
   bool has_v2 = true;
   bool has_v1 = false;
   bool builds_frames = false;  // It then writes VLAN tags itself: one, of 802.1Q.
+  bool is_iwarp = false;
+  wire::MpaSettings mpa;
 };
 
 struct Device {
@@ -61,12 +63,16 @@ class NetdevMap final : public Resolver {
   void remove(wire::DeviceId id);
   const Device& device(wire::DeviceId id) const;
 
+  // The GID table as programs see it. That of an iWARP port has one entry, which is no address.
+  std::vector<GidEntry> shown_gids(const Device& device, const Port& port) const;
+
   // Catches up with the host.
   std::vector<PortChange> update();
 
   Resolution locate(const View& view, const Address& local) override;
   Resolution resolve(const View& view, const RouteQuery& query) override;
   Resolution reply_to(const wire::Path& arrival) override;
+  Traits traits_of(wire::DeviceId id) const override;
   bool reaches(const Resolution& resolution, bool solicits) override;
   bool binds_ipv6_only() override { return Host::binds_ipv6_only(); }
 
@@ -75,7 +81,7 @@ class NetdevMap final : public Resolver {
                           const wire::Gid& destination) const;
 
  private:
-  uint32_t named_netdev_under(uint32_t ifindex) const;
+  uint32_t named_netdev_under(uint32_t ifindex, bool is_iwarp) const;
   std::vector<uint32_t> netdevs_of(const Device& device, const Port& port) const;
   std::vector<GidEntry> gids_of(const Device& device, const Port& port) const;
   void read_link_state(Port& port) const;

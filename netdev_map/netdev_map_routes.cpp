@@ -53,7 +53,8 @@ Resolution NetdevMap::from_entry(const Device& device, uint8_t port_number,
                                  .version = entry.version},
                         .guid = device.guid,
                         .gid_index = gid_index,
-                        .mtu = port.mtu};
+                        .mtu = port.mtu,
+                        .is_iwarp = device.abilities.is_iwarp};
   const Netdev* netdev = host_.find(entry.ifindex);
   if (netdev != nullptr && !device.is_host_only()) limit_mtu(resolution, netdev->mtu);
   return resolution;

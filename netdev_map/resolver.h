@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "dataplane/wire/mpa_setup.h"
 #include "dataplane/wire/path.h"
 #include "netdev_map/host.h"
 
@@ -17,6 +18,13 @@ struct Resolution {
   uint8_t gid_index = 0;
   uint8_t mtu = 0;  // A code.
   wire::Gid next_hop;
+  bool is_iwarp = false;
+};
+
+struct Traits {
+  bool is_iwarp = false;
+  bool is_host_only = false;
+  wire::MpaSettings mpa;
 };
 
 // What the connection manager asks about the network. A failure throws, with its cause.
@@ -29,6 +37,8 @@ class Resolver {
   virtual Resolution resolve(const View& view, const RouteQuery& query) = 0;
   // The way back for a packet that has arrived.
   virtual Resolution reply_to(const wire::Path& arrival) = 0;
+
+  virtual Traits traits_of(wire::DeviceId /*device*/) const { return {}; }
 
   // Whether the next hop's MAC address is known. If not, and `solicits`, it is asked for.
   virtual bool reaches(const Resolution& resolution, bool solicits) = 0;

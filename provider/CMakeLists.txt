@@ -2,17 +2,14 @@
 set(provider_abis 34 57 59 64 65)
 
 add_library(provider SHARED
-  cm_file.cpp context.cpp cq.cpp datagrams.cpp descriptors.cpp domains.cpp driver.cpp
-  event_queue.cpp kernel.cpp memory.cpp nic.cpp process.cpp progress.cpp qp.cpp rdma_core_abi.cpp
-  request_builder.cpp srq.cpp
+  cm_file.cpp cm_reader.cpp context.cpp cq.cpp datagrams.cpp descriptors.cpp domains.cpp driver.cpp
+  event_queue.cpp iwarp_datapath.cpp kernel.cpp memory.cpp nic.cpp process.cpp progress.cpp qp.cpp
+  rdma_core_abi.cpp request_builder.cpp roce_datapath.cpp srq.cpp
   kernel_cm/channel.cpp kernel_cm/command.cpp kernel_cm/ownership.cpp kernel_cm/wait.cpp
   netlink/devices.cpp netlink/message.cpp netlink/nldev.cpp netlink/socket.cpp)
 set_target_properties(provider PROPERTIES OUTPUT_NAME softrnic)
 target_link_libraries(provider PRIVATE softrnic::control softrnic::link softrnic::roce
-                      $<TARGET_NAME_IF_EXISTS:softrnic::iwarp>
-                      $<TARGET_NAME_IF_EXISTS:softrnic::iwarp_tcp>)
-file(GLOB port_sources CONFIGURE_DEPENDS roce_port.cpp iwarp_port.cpp)
-target_sources(provider PRIVATE ${port_sources})
+                      softrnic::iwarp softrnic::iwarp_tcp)
 target_link_options(provider PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                     LINKER:-z,nodelete)
 if(NOT SOFTRNIC_SANITIZE)
@@ -21,7 +18,7 @@ endif()
 softrnic_ship(provider ${SOFTRNIC_PRIVATE_DIR})
 
 add_library(shim SHARED shim/descriptors.cpp shim/paths.cpp shim/shim.cpp shim/sockets.cpp)
-set_target_properties(shim PROPERTIES OUTPUT_NAME softrnic-preload LINKER_LANGUAGE C)
+set_target_properties(shim PROPERTIES OUTPUT_NAME softrnic-preload LINKER_LANGUAGE C UNITY_BUILD OFF)
 target_include_directories(shim PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(shim PRIVATE -fno-exceptions -fasynchronous-unwind-tables -fno-sanitize=all)
 target_link_options(shim PRIVATE -fno-sanitize=all LINKER:--as-needed)

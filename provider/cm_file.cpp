@@ -3,7 +3,6 @@
 #include <rdma/rdma_user_cm.h>
 
 #include "base/event_token.h"
-#include "base/scheduling.h"
 #include "provider/boundary.h"
 #include "provider/process.h"
 
@@ -15,7 +14,8 @@ using control::Message;
 
 constexpr uint32_t kDisconnectedEvent = 10;  // <rdma/rdma_cma.h> and the kernel's header clash.
 constexpr uint32_t kLargestOption = 4096;
-constexpr Duration kReaderPatience = 100ms;
+
+std::atomic<unsigned> open_files;
 
 std::byte* response_of(uint32_t code, ConstBytes command) {
   const uint64_t address = code == RDMA_USER_CM_CMD_CREATE_ID
@@ -45,45 +45,35 @@ int CmFile::open(int flags) {
   return descriptors::add(std::move(fd), std::make_shared<CmFile>(daemon, channel));
 }
 
+bool CmFile::is_any_open() noexcept { return open_files > 0; }
+
+CmFile::CmFile(control::Client& daemon, uint32_t channel) noexcept
+    : daemon_(daemon), channel_(channel) {
+  ++open_files;
+}
+
 int CmFile::write(int fd, ConstBytes data) {
   const auto header = load_prefix<rdma_ucm_cmd_hdr>(data);
   if (data.size() < sizeof header + header.in) return EINVAL;
   const ConstBytes command = data.subspan(sizeof header, header.in);
   if (header.cmd == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command, header.out);
-  if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) let_reader_settle(fd);
+  if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) reader_.let_settle(fd);
   return execute(header.cmd, command, header.out);
 }
 
 int CmFile::get_event(int fd, ConstBytes command, size_t response_room) {
   // As in the kernel, the wait goes on if another thread closes the channel.
   const Fd own(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
-  reader_ = ::gettid();
   for (;;) {
     if (const int error = wait_for_token(own ? own.get() : fd); error != 0) return error;
-    ++fetches_;
+    reader_.begin_fetch();
     const int error = execute(RDMA_USER_CM_CMD_GET_EVENT, command, response_room);
-    last_fetch_ = Clock::now();
-    --fetches_;
+    reader_.end_fetch();
     if (error != EAGAIN) return error;  // Another thread may take the event first.
   }
 }
 
-// Programs destroy an id, and then its channel, while their event thread is on its way to the next
-// read. That thread hangs if the event that it has polled is withdrawn, and fails if the channel is
-// closed. Linux has these races too, but an event takes it far less time than it takes us.
-void CmFile::let_reader_settle(int fd) const noexcept {
-  const pid_t reader = reader_;
-  if (reader == 0 || reader == ::gettid() || (::fcntl(fd, F_GETFL) & O_NONBLOCK) != 0) return;
-  std::array<pollfd, 1> events{{{fd, POLLIN}}};
-  const auto is_on_its_way = [&] {
-    return sys::poll_until(events, {}) > 0 || fetches_ > 0 ||
-           (Clock::now() < last_fetch_.load() + kReaderPatience && is_runnable(reader));
-  };
-  const Instant give_up = Clock::now() + kReaderPatience;
-  while (is_on_its_way() && Clock::now() < give_up) sys::poll_until({}, Clock::now() + 50us);
-}
-
-int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room) noexcept try {
+Message CmFile::make_request(uint32_t code, ConstBytes command) const {
   const CmCommand request{channel_, code};
   Message message = Message::of(request, command);
   if (code == RDMA_USER_CM_CMD_SET_OPTION) message = with_option_value(request, command);
@@ -95,8 +85,32 @@ int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room) noe
     migration.fd = from->channel_;
     message = Message::of(request, bytes_of(migration));
   }
+  // So that the daemon can say why it has turned a peer away.
+  if (code == RDMA_USER_CM_CMD_LISTEN && log::enabled(log::Level::kWarn)) {
+    if (Fd remarks{::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)})
+      message.fds.push_back(std::move(remarks));
+  }
+  return message;
+}
 
-  const Message reply = daemon_.exchange(message);
+// An iWARP QP gets its stream before any thread can read that the connection is established.
+Message CmFile::exchange(uint32_t code, const Message& request) {
+  const std::lock_guard lock(exchange_mutex_);
+  Message reply = daemon_.exchange(request);
+  const auto stream = reply.fixed<CmCommand::Reply>().stream;
+  if (!stream) return reply;
+  const int error = status_of("the connection cannot start", [&] {
+    if (reply.fds.empty()) fail(EMFILE, "no descriptor is left for its socket: raise `ulimit -n`");
+    Process::get().connect_qp(*stream, std::move(reply.fds.front()));
+  });
+  if (error == 0) return reply;
+  daemon_.call(control::StreamEnded{stream->qp_number});
+  if (code == RDMA_USER_CM_CMD_ACCEPT) fail(error, "the connection cannot start");
+  return reply;  // The event has been counted. DISCONNECTED follows it.
+}
+
+int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room) noexcept try {
+  const Message reply = exchange(code, make_request(code, command));
   const size_t size = reply.fixed<CmCommand::Reply>().response_size;
   const ConstBytes response = reply.tail<CmCommand::Reply>().first(size);
   if (size > 0)
@@ -111,14 +125,17 @@ int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room) noe
   }
   return 0;
 } catch (const std::exception& error) {
-  // Programs try ports and addresses in turn. Only a missing device needs explaining.
+  // Programs try ports and addresses in turn. Only a missing device needs explaining, and a port
+  // that could be bound but not listened on.
   const int result = errno_from_current_exception();
+  const bool surprises = result == ENODEV || code == RDMA_USER_CM_CMD_LISTEN;
   if (result != EAGAIN)
-    log::at(result == ENODEV ? log::Level::kWarn : log::Level::kInfo, "{}", error.what());
+    log::at(surprises ? log::Level::kWarn : log::Level::kInfo, "{}", error.what());
   return result;
 }
 
 CmFile::~CmFile() {
+  --open_files;
   const int saved_errno = errno;
   status_of(
       "rdma_destroy_event_channel", [this] { daemon_.call(control::CloseChannel{channel_}); },

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "control/client.h"
+#include "provider/cm_reader.h"
 #include "provider/descriptors.h"
 
 namespace softrnic::provider {
@@ -12,7 +13,9 @@ class CmFile final : public File {
   // Returns the program's descriptor.
   static int open(int flags);
 
-  CmFile(control::Client& daemon, uint32_t channel) noexcept : daemon_(daemon), channel_(channel) {}
+  static bool is_any_open() noexcept;
+
+  CmFile(control::Client& daemon, uint32_t channel) noexcept;
   CmFile(const CmFile&) = delete;
   CmFile& operator=(const CmFile&) = delete;
   ~CmFile() override;
@@ -21,15 +24,14 @@ class CmFile final : public File {
 
  private:
   int get_event(int fd, ConstBytes command, size_t response_room);
-  void let_reader_settle(int fd) const noexcept;
+  control::Message make_request(uint32_t code, ConstBytes command) const;
+  control::Message exchange(uint32_t code, const control::Message& request);
   int execute(uint32_t code, ConstBytes command, size_t response_room) noexcept;
 
   control::Client& daemon_;
   uint32_t channel_;
-
-  std::atomic<pid_t> reader_ = 0;  // The thread that last asked for an event.
-  std::atomic<unsigned> fetches_ = 0;
-  std::atomic<Instant> last_fetch_{};
+  std::mutex exchange_mutex_;
+  CmReader reader_;
 };
 
 }  // namespace softrnic::provider

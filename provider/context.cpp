@@ -15,7 +15,7 @@ namespace {
 constexpr int kPlenty = 1 << 24;
 
 ibv_device_attr basic_attributes(const control::AttachEngine::Reply& identity) {
-  constexpr int kQps = (wire::kSlots - 2) * roce::Engine::kMaxQps;
+  constexpr int kQps = (wire::kSlots - 2) * queue::Engine::kMaxQps;
   ibv_device_attr device{
       .node_guid = htobe64(identity.guid),
       .sys_image_guid = htobe64(identity.guid),
@@ -40,8 +40,8 @@ ibv_device_attr basic_attributes(const control::AttachEngine::Reply& identity) {
       .max_qp_init_rd_atom = queue::kMaxReadDepth,
       .atomic_cap = IBV_ATOMIC_GLOB,
       .max_mw = queue::kMaxKeys,
-      .max_mcast_grp = roce::Engine::kMaxQps,
-      .max_mcast_qp_attach = roce::Engine::kMaxQps,
+      .max_mcast_grp = queue::Engine::kMaxQps,
+      .max_mcast_qp_attach = queue::Engine::kMaxQps,
       .max_total_mcast_qp_attach = kPlenty,
       .max_ah = kPlenty,
       .max_srq = kPlenty - 1,
@@ -51,6 +51,11 @@ ibv_device_attr basic_attributes(const control::AttachEngine::Reply& identity) {
       .local_ca_ack_delay = 15,
       .phys_port_cnt = identity.port_count};
   std::string_view(control::kFirmwareVersion).copy(device.fw_ver, sizeof device.fw_ver - 1);
+  if (identity.is_iwarp) {
+    device.device_cap_flags &= ~(IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC);
+    device.max_mcast_grp = device.max_mcast_qp_attach = device.max_total_mcast_qp_attach = 0;
+    device.max_ah = 0;
+  }
   return device;
 }
 
@@ -61,15 +66,16 @@ ibv_device_attr_ex extended_attributes(const control::AttachEngine::Reply& ident
   constexpr uint32_t kReliable = kUnreliable | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
   constexpr uint64_t kNanosecondClockInKhz = 1'000'000;
   const ibv_device_attr basic = basic_attributes(identity);
-  return {
-      .orig_attr = basic,
-      .odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, {kReliable, kUnreliable, kDatagram}},
-      .completion_timestamp_mask = INT64_MAX,
-      .hca_core_clock = kNanosecondClockInKhz,
-      .device_cap_flags_ex = basic.device_cap_flags,
-      .max_dm_size = Context::kDeviceMemorySize,
-      .xrc_odp_caps = kReliable,
-      .phys_port_cnt_ex = identity.port_count};
+  const auto on_roce = [&](uint32_t support) { return identity.is_iwarp ? 0 : support; };
+  return {.orig_attr = basic,
+          .odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+                       {kReliable, on_roce(kUnreliable), on_roce(kDatagram)}},
+          .completion_timestamp_mask = INT64_MAX,
+          .hca_core_clock = kNanosecondClockInKhz,
+          .device_cap_flags_ex = basic.device_cap_flags,
+          .max_dm_size = Context::kDeviceMemorySize,
+          .xrc_odp_caps = on_roce(kReliable),
+          .phys_port_cnt_ex = identity.port_count};
 }
 
 // The caller's structure may be shorter than ours, or longer.
@@ -87,12 +93,14 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attributes) 
   constexpr uint8_t kPhysicalLinkUp = 5;
   constexpr uint8_t kPhysicalDisabled = 3;
   const auto query = [&] {
-    const auto port = Context::of(context).nic().query_port(number);
+    Nic& nic = Context::of(context).nic();
+    const bool is_iwarp = nic.identity().is_iwarp;
+    const auto port = nic.query_port(number);
     *attributes = {.state = port.is_active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
                    .max_mtu = IBV_MTU_4096,
                    .active_mtu = static_cast<ibv_mtu>(port.mtu),
                    .gid_tbl_len = port.gid_table_size,
-                   .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+                   .port_cap_flags = control::port_capabilities(is_iwarp),
                    .max_msg_sz = queue::kMaxMessageSize,
                    .pkey_tbl_len = 1,
                    .max_vl_num = 1,
@@ -100,7 +108,7 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attributes) 
                    .active_speed = control::kSpeedCode,
                    .phys_state = port.is_active ? kPhysicalLinkUp : kPhysicalDisabled,
                    .link_layer = IBV_LINK_LAYER_ETHERNET,
-                   .flags = IBV_QPF_GRH_REQUIRED};
+                   .flags = static_cast<uint8_t>(is_iwarp ? 0 : IBV_QPF_GRH_REQUIRED)};
   };
   return status_of("ibv_query_port", query, Failure::kQuiet);
 }

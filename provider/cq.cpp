@@ -112,7 +112,7 @@ int req_notify_cq(ibv_cq* verbs, int solicited_only) noexcept {
 
 int resize_cq(ibv_cq* verbs, int depth) noexcept {
   return status_of("ibv_resize_cq", [&cq = *Cq::of(verbs), depth] {
-    cq.nic.with_engine([&](roce::Engine&) { cq.queue.resize(depth); });
+    cq.nic.with_engine([&](queue::Engine&) { cq.queue.resize(depth); });
     cq.cqe = static_cast<int>(cq.queue.depth());
   });
 }

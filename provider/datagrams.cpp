@@ -1,6 +1,7 @@
 // Address handles and multicast groups.
 
 #include "provider/boundary.h"
+#include "provider/cm_file.h"
 #include "provider/qp.h"
 
 namespace softrnic::provider {
@@ -10,9 +11,20 @@ struct Ah : queue::AddressHandle {
   Use<Pd> domain;
 };
 
+// A program that uses the CM does not know its link layer, and may name its own port by the port's
+// LID, as datagram rsockets do. Any other that leaves out the GRH has forgotten to give a GID.
+ibv_ah_attr with_own_gid_for_own_lid(Nic& nic, ibv_ah_attr address) {
+  if (address.is_global == 0 && address.dlid == 0 && CmFile::is_any_open()) {
+    address = {.is_global = 1, .port_num = address.port_num};
+    nic.query_port(address.port_num).first_gid.copy_to(&address.grh.dgid);
+  }
+  return address;
+}
+
 ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* attributes) noexcept {
   return object_of("ibv_create_ah", [&] {
-    const queue::Route route = Context::of(pd->context).nic().resolve(*attributes);
+    Nic& nic = Context::of(pd->context).nic();
+    const queue::Route route = nic.resolve(with_own_gid_for_own_lid(nic, *attributes));
     return &(new Ah{{{pd->context, pd}, route}, Use(&Pd::of(pd))})->verbs;
   });
 }
@@ -29,12 +41,12 @@ int attach_mcast(ibv_qp* verbs, const ibv_gid* gid, uint16_t /*lid*/) noexcept {
     const std::lock_guard lock(Context::of(verbs->context).mutex);
     if (qp.groups.contains(group)) return;
     const size_t members = qp.nic.with_engine(
-        [&](roce::Engine& engine) { return engine.attach_multicast(qp.queues, group); });
+        [&](queue::Engine& engine) { return engine.attach_multicast(qp.queues, group); });
     try {
       if (members == 1) qp.nic.set_membership(group, true);
       qp.groups.insert(group);
     } catch (...) {
-      qp.nic.with_engine([&](roce::Engine& engine) { engine.detach_multicast(qp.queues, group); });
+      qp.nic.with_engine([&](queue::Engine& engine) { engine.detach_multicast(qp.queues, group); });
       throw;
     }
   });
@@ -46,7 +58,7 @@ int detach_mcast(ibv_qp* verbs, const ibv_gid* gid, uint16_t /*lid*/) noexcept {
     qp.nic.require_own();
     const std::lock_guard lock(Context::of(verbs->context).mutex);
     const size_t members = qp.nic.with_engine(
-        [&](roce::Engine& engine) { return engine.detach_multicast(qp.queues, group); });
+        [&](queue::Engine& engine) { return engine.detach_multicast(qp.queues, group); });
     qp.groups.erase(group);
     if (members == 0) qp.nic.set_membership(group, false);
   });

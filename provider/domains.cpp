@@ -106,7 +106,7 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) noexce
     constexpr uint32_t kNeeded = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
     require_known(attributes->comp_mask, kNeeded, "comp_mask");
     if (attributes->comp_mask != kNeeded) fail(EINVAL, "an XRC domain needs fd and oflags");
-    Context::of(context).nic();
+    if (Context::of(context).nic().identity().is_iwarp) fail(EOPNOTSUPP, "iWARP has no XRC");
     return new Xrcd{{context}, {}, find_share(Context::of(context), *attributes)};
   });
 }

@@ -21,12 +21,12 @@ struct Keyed {
   Keyed(ibv_pd* verbs, const Region& wanted)
       : nic(Context::of(verbs->context).nic()),
         domain(&Pd::of(verbs)),
-        region(*nic.with_engine([&](roce::Engine& engine) { return &engine.keys().add(wanted); })) {
-  }
+        region(
+            *nic.with_engine([&](queue::Engine& engine) { return &engine.keys().add(wanted); })) {}
 
   void remove_key() {
     if (nic.is_orphan()) return;
-    nic.with_engine([this](roce::Engine& engine) {
+    nic.with_engine([this](queue::Engine& engine) {
       if (region.windows > 0) fail(EBUSY, "{} windows are bound to the region", region.windows);
       engine.keys().remove(region);
     });
@@ -126,7 +126,7 @@ int rereg_mr(ibv_mr* verbs, int flags, ibv_pd* pd, void* address, size_t length,
     Region changed =
         moves ? make_region(pd, address, length, reinterpret_cast<uintptr_t>(address), access)
               : make_region(pd, mr.addr, mr.length, mr.region.iova, access);
-    mr.nic.with_engine([&](roce::Engine&) {
+    mr.nic.with_engine([&](queue::Engine&) {
       if (mr.region.windows > 0)
         fail(EBUSY, "{} windows are bound to the region", mr.region.windows);
       changed.key = mr.region.key;
@@ -152,7 +152,7 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* 
     const bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
     const unsigned access = IBV_ACCESS_ON_DEMAND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0);
     for (const ibv_sge& sge : std::span(sges, count)) {
-      const auto start = Context::of(pd->context).nic().with_engine([&](roce::Engine& engine) {
+      const auto start = Context::of(pd->context).nic().with_engine([&](queue::Engine& engine) {
         return engine.keys().translate({Pd::of(pd).domain}, sge.lkey, sge.addr, sge.length, access);
       });
       if (!start) {

@@ -16,24 +16,15 @@ Message attach(const std::string& device_name) {
 
 }  // namespace
 
-Nic::Links::Links(const AttachEngine::Reply& identity, std::vector<Fd>& fds)
+Datapath::Attachment::Attachment(const AttachEngine::Reply& reply, std::vector<Fd> fds)
     : memory(std::move(fds.at(AttachEngine::kMemory))),
-      rings(memory, identity.slot, std::move(fds.at(AttachEngine::kDoorbell))),
-      device(rings, identity.device, rings.counters()),
-      notices(std::move(fds.at(AttachEngine::kNotices))) {
-  size_t next_socket = AttachEngine::kFirstUdpSocket;
-  for (const wire::Slot pump : std::span(identity.pumps).first(identity.port_count)) {
-    if (pump != 0) {
-      device.add_dpdk_port(pump);
-    } else if (next_socket < fds.size()) {
-      device.add_udp_port(std::move(fds[next_socket++]));
-    }
-  }
-}
+      rings(memory, reply.slot, std::move(fds.at(AttachEngine::kDoorbell))),
+      notices(std::move(fds.at(AttachEngine::kNotices))),
+      udp_sockets(std::make_move_iterator(fds.begin() + AttachEngine::kFirstUdpSocket),
+                  std::make_move_iterator(fds.end())) {}
 
 Nic::Nic(const std::string& device_name) : Nic(Process::get().daemon(), attach(device_name)) {
-  progress_ = std::make_unique<Progress>(engine_, links_->rings, links_->device,
-                                         links_->notices.get(), [this] { return on_notice(); });
+  progress_ = std::make_unique<Progress>(*datapath_, *attachment_, [this] { return on_notice(); });
   Process::get().add(*this);
 }
 
@@ -41,9 +32,9 @@ Nic::Nic(control::Client& daemon, Message attachment)
     : daemon_(daemon),
       identity_(attachment.fixed<AttachEngine::Reply>()),
       async_events_(std::make_shared<EventQueue>(EventQueue::Kind::kAsync)),
-      links_(std::make_unique<Links>(identity_, attachment.fds)),
-      engine_(identity_.slot, links_->device, links_->rings.counters(), *this,
-              unpredictable_seed()) {}
+      attachment_(std::make_unique<Datapath::Attachment>(identity_, std::move(attachment.fds))),
+      datapath_(identity_.is_iwarp ? Datapath::for_iwarp(*attachment_, *this)
+                                   : Datapath::for_roce(identity_, *attachment_, *this)) {}
 
 Nic::~Nic() {
   Process::get().remove(*this);
@@ -56,7 +47,13 @@ void Nic::require_own() const {
 
 void Nic::become_orphan() noexcept {
   is_orphan_ = true;
-  links_.reset();
+  datapath_->abandon();
+  attachment_.reset();
+}
+
+void Nic::connect_qp(const control::StreamOffer& offer, Fd socket) {
+  const std::lock_guard lock(*progress_);
+  datapath_->connect_qp(offer, std::move(socket));
 }
 
 control::QueryPort::Reply Nic::query_port(uint8_t port) {
@@ -66,6 +63,7 @@ control::QueryPort::Reply Nic::query_port(uint8_t port) {
 
 queue::Route Nic::resolve(const ibv_ah_attr& address) {
   require_own();
+  if (identity_.is_iwarp) fail(EOPNOTSUPP, "iWARP has no address handles");
   if (address.is_global == 0) {
     fail(EINVAL, "RoCE has no LIDs: the address needs is_global and a GID (many tools take -g 0)");
   }
@@ -96,11 +94,16 @@ void Nic::on_async_event(ibv_event_type type, void* owner) noexcept {
 }
 
 void Nic::on_first_packet(uint32_t qp_number) noexcept {
-  send(links_->notices, Message::of(control::FirstPacket{qp_number}));
+  send(attachment_->notices, Message::of(control::FirstPacket{qp_number}));
 }
 
 bool Nic::on_notice() noexcept {
-  const auto notice = control::receive(links_->notices);
+  const auto notice = control::receive(attachment_->notices);
+  if (notice && notice->is<control::CloseStream>()) {
+    const std::lock_guard lock(*progress_);
+    datapath_->close_qp(notice->fixed<control::CloseStream>().qp_number);
+    return true;
+  }
   const auto event = notice ? notice->fixed<control::DeviceEvent>() : control::DeviceEvent{};
   async_events_->push_port_event(event.event, event.port);
   if (event.event != IBV_EVENT_DEVICE_FATAL) return true;
@@ -109,8 +112,7 @@ bool Nic::on_notice() noexcept {
              notice ? "the device has lost its netdev or its DPDK pump" : "the daemon is gone");
   is_fatal_ = true;
   const std::lock_guard lock(*progress_);
-  engine_.fail_all(Clock::now());
-  links_->device.cut_off();
+  datapath_->cut_off();
   return false;
 }
 

@@ -26,8 +26,11 @@ class Nic final : private queue::Observer {
   decltype(auto) with_engine(Action action) {
     require_own();
     const std::lock_guard lock(*progress_);
-    return action(engine_);
+    return action(datapath_->engine());
   }
+
+  // Takes a QP to RTS on an iWARP connection.
+  void connect_qp(const control::StreamOffer& offer, Fd socket);
 
   // These ask the daemon.
   control::QueryPort::Reply query_port(uint8_t port);
@@ -41,15 +44,6 @@ class Nic final : private queue::Observer {
   void become_orphan() noexcept;
 
  private:
-  struct Links {
-    Links(const control::AttachEngine::Reply& identity, std::vector<Fd>& fds);
-
-    link::FabricMemory memory;
-    link::RingLink rings;
-    link::DeviceLink device;
-    Fd notices;
-  };
-
   Nic(control::Client& daemon, control::Message attachment);
 
   void on_completion_event(void* owner) noexcept override;
@@ -62,8 +56,8 @@ class Nic final : private queue::Observer {
   control::Client& daemon_;
   control::AttachEngine::Reply identity_;
   std::shared_ptr<EventQueue> async_events_;
-  std::unique_ptr<Links> links_;
-  roce::Engine engine_;
+  std::unique_ptr<Datapath::Attachment> attachment_;
+  std::unique_ptr<Datapath> datapath_;
   std::unique_ptr<Progress> progress_;
 };
 

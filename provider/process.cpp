@@ -1,6 +1,7 @@
 #include "provider/process.h"
 
 #include <dlfcn.h>
+#include <algorithm>
 
 #include "base/log.h"
 #include "control/installation.h"
@@ -76,6 +77,14 @@ void Process::add(Nic& nic) {
 void Process::remove(Nic& nic) noexcept {
   const std::lock_guard lock(nics_mutex_);
   std::erase(nics_, &nic);
+}
+
+void Process::connect_qp(const control::StreamOffer& offer, Fd socket) {
+  const std::lock_guard lock(nics_mutex_);
+  const auto nic = std::ranges::find(nics_, wire::Qpn(offer.qp_number).slot(),
+                                     [](const Nic* each) { return each->identity().slot; });
+  if (nic == nics_.end()) fail(EINVAL, "this process has no QP {:#x}", offer.qp_number);
+  (*nic)->connect_qp(offer, std::move(socket));
 }
 
 void Process::drain_all() noexcept {

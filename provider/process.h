@@ -22,6 +22,8 @@ class Process {
 
   void add(Nic& nic);
   void remove(Nic& nic) noexcept;
+  // Gives an iWARP connection to the context that has its QP.
+  void connect_qp(const control::StreamOffer& offer, Fd socket);
   // Takes in all packets that have arrived, and sends the ACKs that are due.
   void drain_all() noexcept;
 

@@ -29,18 +29,18 @@ constexpr Duration kDrainPatience = 10ms;
 // With more pollers than cores, the peer that we wait for may be waiting for this core.
 constexpr unsigned kPollsPerYield = 128;
 
-bool has_worked(const roce::Engine::Activity& activity) {
+bool has_worked(const queue::Engine::Activity& activity) {
   return activity.received + activity.sent > 0 || activity.has_more;
 }
 
 }  // namespace
 
-Progress::Progress(roce::Engine& engine, link::RingLink& rings, link::DeviceLink& link, int notices,
+Progress::Progress(Datapath& datapath, Datapath::Attachment& attachment,
                    std::function<bool()> on_notice)
-    : engine_(engine),
-      rings_(rings),
-      link_(link),
-      notices_(notices),
+    : datapath_(datapath),
+      engine_(datapath.engine()),
+      rings_(attachment.rings),
+      notices_(attachment.notices.get()),
       on_notice_(std::move(on_notice)) {
   // The thread takes no signal that is meant for the program. Its own faults it must take.
   sigset_t blocked;
@@ -96,11 +96,11 @@ void Progress::leave(Activity activity, Instant now) noexcept {
 
 Instant Progress::next_due(const Activity& activity, Instant now) const noexcept {
   if (activity.has_more) return now;
-  const bool is_full = activity.link_full || link_.has_backlog();
+  const bool is_full = activity.link_full || datapath_.has_backlog();
   return std::min(engine_.next_deadline(), is_full ? now + kFullLinkRetry : kNever);
 }
 
-void Progress::on_posted(roce::QueuePair& qp) noexcept {
+void Progress::on_posted(queue::WorkQueues& qp) noexcept {
   engine_.ring_doorbell(qp);
   if (!try_lock()) return;
   last_call_ = Clock::now();
@@ -145,7 +145,7 @@ void Progress::drain() noexcept {
   engine_.drain(Clock::now());
   for (const Instant give_up = Clock::now() + kDrainPatience; Clock::now() < give_up;) {
     const Activity activity = engine_.progress(Clock::now());
-    if (!activity.has_more && !activity.link_full && !link_.has_backlog()) break;
+    if (!activity.has_more && !activity.link_full && !datapath_.has_backlog()) break;
   }
 }
 
@@ -191,7 +191,7 @@ Instant Progress::take_turn(Instant now) noexcept {
     rings_.want_doorbell(true);
     activity = engine_.progress(now);
     if (!has_worked(activity)) thread_wakes_at_ = deadline = next_due(activity, now);
-    link_.add_waits(waits_);
+    datapath_.add_waits(waits_);
   }
   leave(activity, now);
   return deadline;

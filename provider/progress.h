@@ -6,8 +6,7 @@
 #include <functional>
 
 #include "base/spin_lock.h"
-#include "dataplane/link/device_link.h"
-#include "dataplane/roce/engine.h"
+#include "provider/datapath.h"
 
 namespace softrnic::provider {
 
@@ -19,10 +18,9 @@ namespace softrnic::provider {
 // program stops polling, so during a lease the thread wakes each millisecond to look.
 class Progress {
  public:
-  // `on_notice` runs in our thread, without the lock, when `notices` is readable. Once it has
+  // `on_notice` runs in our thread, without the lock, when a notice has come. Once it has
   // returned false, it is not called again.
-  Progress(roce::Engine& engine, link::RingLink& rings, link::DeviceLink& link, int notices,
-           std::function<bool()> on_notice);
+  Progress(Datapath& datapath, Datapath::Attachment& attachment, std::function<bool()> on_notice);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
@@ -31,8 +29,8 @@ class Progress {
   void lock() noexcept;
   void unlock() noexcept;
 
-  // None of these three waits for the lock, unless to end a lease.
-  void on_posted(roce::QueuePair& qp) noexcept;
+  // None of these three waits for the lock.
+  void on_posted(queue::WorkQueues& qp) noexcept;
   void on_empty_poll() noexcept;
   void on_armed() noexcept;
 
@@ -40,7 +38,7 @@ class Progress {
   void drain() noexcept;
 
  private:
-  using Activity = roce::Engine::Activity;
+  using Activity = queue::Engine::Activity;
 
   bool try_lock() noexcept { return waiters_.load() == 0 && lock_.try_lock(); }
   void leave(Activity activity, Instant now) noexcept;
@@ -53,9 +51,9 @@ class Progress {
   Instant take_turn(Instant now) noexcept;
   void sleep(Instant deadline) noexcept;
 
-  roce::Engine& engine_;
+  Datapath& datapath_;
+  queue::Engine& engine_;
   link::RingLink& rings_;
-  link::DeviceLink& link_;
   int notices_;
   std::function<bool()> on_notice_;
 

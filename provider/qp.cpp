@@ -58,7 +58,7 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) noex
       if (has(*attributes, IBV_QP_INIT_ATTR_PD)) qp->qp_base.pd = attributes->pd;
       qp->xrc_domain = Use(Xrcd::of(attributes->xrcd));
       nic.with_engine(
-          [&](roce::Engine&) { qp->core->xrc_share->targets[qp->qp_base.qp_num] = qp->core; });
+          [&](queue::Engine&) { qp->core->xrc_share->targets[qp->qp_base.qp_num] = qp->core; });
     }
     attributes->cap = qp->queues.config().capacity;
     return &qp.release()->qp_base;
@@ -85,7 +85,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) noexcept {
       fail(EINVAL, "only an XRC target can be opened, by its number and its XRC domain");
     }
     const auto& targets = Xrcd::of(attributes->xrcd)->share->targets;
-    auto core = Context::of(context).nic().with_engine([&](roce::Engine&) {
+    auto core = Context::of(context).nic().with_engine([&](queue::Engine&) {
       return targets.contains(attributes->qp_num) ? targets.at(attributes->qp_num).lock() : nullptr;
     });
     if (!core) fail(EINVAL, "the XRC domain has no QP {:#x} in this context", attributes->qp_num);
@@ -102,9 +102,10 @@ int modify_qp(ibv_qp* verbs, ibv_qp_attr* change, int mask) noexcept {
         (change->port_num < 1 || change->port_num > qp.nic.identity().port_count)) {
       fail(EINVAL, "the device has no port {}", change->port_num);
     }
-    const queue::Route route = (mask & IBV_QP_AV) != 0 ? qp.nic.resolve(change->ah_attr)
-                                                       : queue::Route{.mtu = IBV_MTU_4096};
-    qp.nic.with_engine([&](roce::Engine& engine) {
+    const bool has_address = (mask & IBV_QP_AV) != 0 && !qp.nic.identity().is_iwarp;
+    const queue::Route route =
+        has_address ? qp.nic.resolve(change->ah_attr) : queue::Route{.mtu = IBV_MTU_4096};
+    qp.nic.with_engine([&](queue::Engine& engine) {
       engine.modify_qp(qp.queues, *change, mask, route, Clock::now());
     });
   });
@@ -113,7 +114,7 @@ int modify_qp(ibv_qp* verbs, ibv_qp_attr* change, int mask) noexcept {
 int query_qp(ibv_qp* verbs, ibv_qp_attr* attributes, int /*mask*/,
              ibv_qp_init_attr* initial) noexcept {
   return status_of("ibv_query_qp", [&, &qp = Qp::of(verbs)] {
-    *attributes = qp.nic.with_engine([&](roce::Engine&) { return qp.queues.query(); });
+    *attributes = qp.nic.with_engine([&](queue::Engine&) { return qp.queues.query(); });
     *initial = {verbs->qp_context,
                 verbs->send_cq,
                 verbs->recv_cq,
@@ -185,12 +186,12 @@ QpCore::QpCore(Nic& device, const ibv_qp_init_attr_ex& attributes) : nic(device)
     config.receive_cq = &receive_cq->queue;
     config.srq = srq ? &srq->queue : nullptr;
   }
-  queues = nic.with_engine([&](roce::Engine& engine) { return &engine.create_qp(config); });
+  queues = nic.with_engine([&](queue::Engine& engine) { return &engine.create_qp(config); });
 }
 
 QpCore::~QpCore() {
   status_of("ibv_destroy_qp", [this] {
-    nic.with_engine([this](roce::Engine& engine) {
+    nic.with_engine([this](queue::Engine& engine) {
       if (xrc_share) xrc_share->targets.erase(queues->number().value());
       engine.destroy_qp(*queues, Clock::now());
     });
@@ -207,7 +208,7 @@ Qp::Qp(ibv_context* context, std::shared_ptr<QpCore> shared, void* user_context)
              .srq = core->srq.get(),
              .handle = queues.number().value(),
              .qp_num = queues.number().value(),
-             .state = queues.state(),
+             .state = IBV_QPS_RESET,
              .qp_type = queues.config().type,
              .mutex = PTHREAD_MUTEX_INITIALIZER,
              .cond = PTHREAD_COND_INITIALIZER};

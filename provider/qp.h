@@ -21,7 +21,7 @@ struct QpCore {
   Use<Srq> srq;
   std::shared_ptr<XrcShare> xrc_share;
   EventSource handles;  // Only the head of their list.
-  roce::QueuePair* queues = nullptr;
+  queue::WorkQueues* queues = nullptr;
 };
 
 struct Qp : abi::Qp {
@@ -38,7 +38,7 @@ struct Qp : abi::Qp {
 
   std::shared_ptr<QpCore> core;
   Nic& nic;
-  roce::QueuePair& queues;
+  queue::WorkQueues& queues;
   EventSource events;
   Use<Xrcd> xrc_domain;
   std::unique_ptr<RequestBuilder> builder;  // For ibv_wr_*.

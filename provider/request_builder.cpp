@@ -154,8 +154,7 @@ void add_request_builder(Qp& qp, uint64_t operations) {
   uint64_t supported = 0;
   for (int code = 0; code <= IBV_WR_ATOMIC_WRITE; ++code) {
     const auto opcode = static_cast<ibv_wr_opcode>(code);
-    if (queue::find_request_kind(opcode, qp.qp_base.qp_type) != nullptr)
-      supported |= flag_of(opcode);
+    if (qp.queues.can_post(opcode)) supported |= flag_of(opcode);
   }
   require_known(operations, supported, "on this type of QP, send_ops_flags");
   qp.builder = std::make_unique<RequestBuilder>(operations, qp.queues.config().capacity);

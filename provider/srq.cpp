@@ -26,7 +26,7 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attributes) n
     auto srq = std::make_unique<Srq>(context, *attributes, is_xrc);
     attributes->attr.max_sge = srq->queue.config().max_sges;
     if (is_xrc) {
-      srq->xrc_cq->nic.with_engine([&](roce::Engine&) {
+      srq->xrc_cq->nic.with_engine([&](queue::Engine&) {
         while (!srq->xrc_domain->share->srqs.emplace(number_of(*srq), &srq->queue).second)
           ++srq->handle;
       });
@@ -48,7 +48,7 @@ ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) noexcept {
 
 int modify_srq(ibv_srq* verbs, ibv_srq_attr* change, int mask) noexcept {
   return status_of("ibv_modify_srq", [&, &srq = *Srq::of(verbs)] {
-    srq.nic.with_engine([&](roce::Engine&) {
+    srq.nic.with_engine([&](queue::Engine&) {
       const uint32_t depth =
           (mask & IBV_SRQ_MAX_WR) != 0 ? change->max_wr : srq.queue.config().depth;
       const uint32_t limit = (mask & IBV_SRQ_LIMIT) != 0 ? change->srq_limit : srq.queue.limit();
@@ -63,7 +63,7 @@ int modify_srq(ibv_srq* verbs, ibv_srq_attr* change, int mask) noexcept {
 
 int query_srq(ibv_srq* verbs, ibv_srq_attr* attributes) noexcept {
   return status_of("ibv_query_srq", [&, &srq = *Srq::of(verbs)] {
-    srq.nic.with_engine([&](roce::Engine&) {
+    srq.nic.with_engine([&](queue::Engine&) {
       *attributes = {srq.queue.config().depth, srq.queue.config().max_sges, srq.queue.limit()};
     });
   });
@@ -87,7 +87,7 @@ int destroy_srq(ibv_srq* verbs) noexcept {
     srq->require_unused("SRQ");
     if (srq->xrc_domain) {
       srq->nic.with_engine(
-          [&](roce::Engine&) { srq->xrc_domain->share->srqs.erase(number_of(*srq)); });
+          [&](queue::Engine&) { srq->xrc_domain->share->srqs.erase(number_of(*srq)); });
     }
     srq->nic.async_events()->withdraw(srq->events);
     wait_for_acks(*srq, srq->events_completed, srq->events.async_events);

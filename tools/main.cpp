@@ -13,8 +13,10 @@ constexpr int kRunFailedStatus = 125;  // As with env(1), so that it differs fro
 
 constexpr const char* kSpecHelp = R"(A SPEC is comma-separated key=value:
   netdev=NAME        the netdev of a port; repeat it for more ports (none: host-only)
-  link=socket|dpdk   UDP sockets, or DPDK: af_packet on the netdev unless devargs is given
+  transport=NAME     roce or iwarp
+  link=socket|dpdk   UDP or TCP sockets, or DPDK: af_packet on the netdev unless devargs is given
   roce=v2|v1|both    the RoCE versions; v1 on a netdev needs link=dpdk
+  mpa=2|1, crc=1|0, markers=0|1, rtr=write|read|send|none   for iWARP
   name=NAME          the device's name (roce0 if host-only, else roce_NETDEV)
   addr=IP/LENGTH     an address for the TAP twin of a devargs port; may repeat
   devargs=ARGS       DPDK device arguments; comes last, and netdev names the TAP twin

@@ -11,7 +11,9 @@ constexpr uint64_t kBytesPerMssQuery = 1024 * 1024;
 }  // namespace
 
 FpduWriter::FpduWriter(Stream& stream, Shared& shared, wire::Framing framing) noexcept
-    : stream_(stream), shared_(shared), framing_(framing) {}
+    : stream_(stream), shared_(shared), framing_(framing) {
+  if (framing.has_markers()) stream.keep_writes_apart();
+}
 
 bool FpduWriter::prepare() noexcept {
   if (staged() >= next_mss_query_) {

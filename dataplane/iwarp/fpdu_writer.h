@@ -8,13 +8,16 @@ namespace softrnic::iwarp {
 
 // Stages FPDUs in a buffer, and hands them to the stream in one write. The CRC is made of the
 // staged copy, so it stays right even if the program changes its memory meanwhile.
+//
+// FPDUs with markers vary in size, so each gets a TCP segment of its own: a peer that asks for
+// markers wants its segments to start with a header (RFC 5044, 5.1).
 class FpduWriter {
  public:
   FpduWriter(Stream& stream, Shared& shared, wire::Framing framing) noexcept;
 
   // Comes before staging. False if memory has run out.
   [[nodiscard]] bool prepare() noexcept;
-  bool has_room() const noexcept { return end_ < kBatchSize; }
+  bool has_room() const noexcept { return framing_.has_markers() ? is_empty() : end_ < kBatchSize; }
   bool is_empty() const noexcept { return end_ == 0; }
 
   // The MSN for a new message.

@@ -33,6 +33,8 @@ class Stream {
 
   virtual Transfer read(Bytes to) noexcept = 0;
   virtual Transfer write(ConstBytes from) noexcept = 0;
+  // From now on, no segment holds bytes of two writes.
+  virtual void keep_writes_apart() noexcept {}
   virtual void pause_reading(bool is_paused) noexcept = 0;
   virtual size_t mss() const noexcept = 0;
 

@@ -24,6 +24,7 @@ class Framing {
       : has_crc_(has_crc), has_markers_(has_markers), position_(position) {}
 
   // The bytes so far, counted from the end of the request or reply frame.
+  bool has_markers() const noexcept { return has_markers_; }
   uint64_t position() const noexcept { return position_; }
 
   // The longest ULPDU whose FPDU fits a TCP segment wherever it starts (4.5).

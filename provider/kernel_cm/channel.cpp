@@ -27,9 +27,9 @@ Command bind_to_any_port(uint32_t handle) {
   return Command::of(RDMA_USER_CM_CMD_BIND_IP, bind);
 }
 
-void watch(const Fd& set, int fd) {
+void watch(int set, int fd, int operation = EPOLL_CTL_ADD) {
   epoll_event event{.events = EPOLLIN};
-  check(::epoll_ctl(set.get(), EPOLL_CTL_ADD, fd, &event), "watch an event channel");
+  check(::epoll_ctl(set, operation, fd, &event), "watch an event channel");
 }
 
 }  // namespace
@@ -43,8 +43,8 @@ int Channel::open(int flags) {
   }
   const auto channel = std::make_shared<Channel>(std::move(kernel));
   Fd both(check(::epoll_create1(EPOLL_CLOEXEC), "create an epoll set"));
-  watch(both, channel->kernel_.get());
-  watch(both, channel->our_fd_);
+  watch(both.get(), channel->kernel_.get());
+  watch(both.get(), channel->our_fd_);
   if ((flags & O_NONBLOCK) != 0) ::fcntl(both.get(), F_SETFL, O_NONBLOCK);
   return descriptors::add(std::move(both), channel);
 }
@@ -69,17 +69,25 @@ int Channel::write(int fd, ConstBytes data) try {
   if (data.size() < sizeof header + header.in) return EINVAL;
   const Command command(data);
   if (header.cmd == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command);
-  if (header.cmd == RDMA_USER_CM_CMD_MIGRATE_ID) return migrate(command);
+  if (header.cmd == RDMA_USER_CM_CMD_MIGRATE_ID) {
+    const int error = migrate(command);
+    watch(fd, kernel_.get(), EPOLL_CTL_MOD);  // The kernel wakes nobody for the events it moves.
+    return error;
+  }
+  if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) reader_.let_settle(fd);
   return execute(command);
 } catch (const std::exception&) {
   return errno_from_current_exception();
 }
 
 int Channel::get_event(int fd, const Command& command) {
+  const int flags = ::fcntl(fd, F_GETFL);
+  const bool blocks = flags < 0 || (flags & O_NONBLOCK) == 0;
   for (;;) {
-    if (const int error = take_event(command); error != EAGAIN) return error;
-    const int flags = ::fcntl(fd, F_GETFL);
-    if (flags >= 0 && (flags & O_NONBLOCK) != 0) return EAGAIN;
+    reader_.begin_fetch();
+    const int outcome = take_event(command);
+    reader_.end_fetch();
+    if (outcome != EAGAIN || !blocks) return outcome;
     if (const int error = wait_for_either(our_fd_, kernel_.get()); error != 0) return error;
   }
 }
@@ -249,8 +257,8 @@ int Channel::bind_wildcard(uint32_t handle, Id& id, const Command& command) {
       return 0;
     }
     drop_twin(id);
-    if (error != EADDRINUSE || command.source().has_port() || attempt == kPortAttempts)
-      return error;
+    const bool is_taken = error == EADDRINUSE || error == EADDRNOTAVAIL;
+    if (!is_taken || command.source().has_port() || attempt == kPortAttempts) return error;
   }
 }
 

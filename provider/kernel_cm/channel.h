@@ -3,6 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "provider/cm_reader.h"
 #include "provider/descriptors.h"
 #include "provider/kernel_cm/ownership.h"
 
@@ -67,6 +68,7 @@ class Channel final : public File {
   Fd kernel_;
   int our_fd_;  // In the table of descriptors, where a migration looks for it.
   std::shared_ptr<File> ours_;
+  CmReader reader_;
 
   std::mutex mutex_;  // Never held while waiting for an event.
   std::unordered_map<uint32_t, Id> ids_;

@@ -38,6 +38,11 @@ Address Address::without_port() const {
   return address;
 }
 
+void* Command::response_address() const {
+  const bool is_first = code() != RDMA_USER_CM_CMD_CREATE_ID;
+  return reinterpret_cast<void*>(is_first ? as<uint64_t>() : as<rdma_ucm_create_id>().response);
+}
+
 std::optional<size_t> Command::handle_offset() const {
   switch (code()) {
     case RDMA_USER_CM_CMD_DESTROY_ID:

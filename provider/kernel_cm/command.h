@@ -56,9 +56,7 @@ class Command {
   // every version of the ABI.
   template <Plain Response>
   Response& response() const {
-    const bool is_first = code() != RDMA_USER_CM_CMD_CREATE_ID;
-    return *reinterpret_cast<Response*>(is_first ? as<uint64_t>()
-                                                 : as<rdma_ucm_create_id>().response);
+    return *static_cast<Response*>(response_address());
   }
 
   // The handle of its id, or of the join that it leaves. Null if the command has none.
@@ -79,6 +77,7 @@ class Command {
   };
 
   rdma_ucm_cmd_hdr header() const { return load<rdma_ucm_cmd_hdr>(bytes_.data()); }
+  void* response_address() const;
   std::optional<size_t> handle_offset() const;
   Field source_field() const;
   // These two keep to as much of the field as the command has.

@@ -83,24 +83,23 @@ int Socket::open(int type) {
 
 ssize_t Socket::send(int fd, const msghdr& message, int flags) noexcept {
   ssize_t result = -1;
-  const auto action = [&] {
-    const std::vector<std::byte> datagram = gather(message);
-    const std::vector<Message> requests = Message::split(datagram);
-    if (kernel_has_rdma_ && std::ranges::all_of(requests, is_for_kernel)) {
-      result = sys::sendmsg(fd, message, flags);
-      return;
-    }
-    for (const Message& request : requests) {
-      if (kernel_has_rdma_ && is_for_kernel(request)) {
-        send_to_kernel(fd, request.bytes());
-      } else {
-        queue(fd, answer(request, kernel_has_rdma_));
-      }
-    }
-    result = std::ssize(datagram);
-  };
-  status_of("NETLINK_RDMA", action, Failure::kQuiet);
+  status_of("NETLINK_RDMA", [&] { result = dispatch(fd, message, flags); }, Failure::kQuiet);
   return result;
+}
+
+ssize_t Socket::dispatch(int fd, const msghdr& message, int flags) {
+  const std::vector<std::byte> datagram = gather(message);
+  const std::vector<Message> requests = Message::split(datagram);
+  if (kernel_has_rdma_ && std::ranges::all_of(requests, is_for_kernel))
+    return sys::sendmsg(fd, message, flags);
+  for (const Message& request : requests) {
+    if (kernel_has_rdma_ && is_for_kernel(request)) {
+      send_to_kernel(fd, request.bytes());
+    } else {
+      queue(fd, answer(request, kernel_has_rdma_));
+    }
+  }
+  return std::ssize(datagram);
 }
 
 void Socket::queue(int fd, std::vector<Message> messages) {

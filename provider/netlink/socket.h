@@ -32,6 +32,7 @@ class Socket final : public File {
     std::deque<Message> messages;
   };
 
+  ssize_t dispatch(int fd, const msghdr& message, int flags);
   void queue(int fd, std::vector<Message> messages);
   // Null if what is next on the socket is not for the program, and has been dropped.
   std::optional<ssize_t> take(int fd, msghdr& message, int flags);

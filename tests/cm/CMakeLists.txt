@@ -9,6 +9,9 @@ add_executable(rdmacm_test rdmacm_test.cpp)
 target_include_directories(rdmacm_test PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(rdmacm_test PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs GTest::gtest_main)
 
+# <rdma/rdma_cma.h> and the kernel's header clash.
+set_source_files_properties(ids_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 foreach(target cm_test idle_peer rdmacm_test)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()

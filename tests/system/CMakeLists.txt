@@ -6,9 +6,11 @@ foreach(file ${files})
   set(label system)
   if(name MATCHES "^(vm|packaging)")
     set(label ${CMAKE_MATCH_1})
+  elseif(name MATCHES "^(verbs|cm_library)$")
+    list(APPEND label threads)  # They run only our own programs, so those can have a sanitizer.
   endif()
   add_test(NAME system.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${file})
   set_tests_properties(system.${name} PROPERTIES
-                       LABELS ${label} TIMEOUT 900 ENVIRONMENT SOFTRNIC_BUILD=${PROJECT_BINARY_DIR}
+                       LABELS "${label}" TIMEOUT 900 ENVIRONMENT SOFTRNIC_BUILD=${PROJECT_BINARY_DIR}
                        SKIP_REGULAR_EXPRESSION "=== [0-9]+ skipped in")
 endforeach()

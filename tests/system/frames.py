@@ -9,7 +9,7 @@ from lab import is_real_root
 
 # Without the guesses at what a payload holds.
 TSHARK = ['tshark', '-n', '--disable-heuristic=eth_over_ib', '--disable-heuristic=mellanox_eoib',
-          '--disable-protocol=rpcordma', '--disable-protocol=smb_direct']
+          *(f'--disable-protocol={name}' for name in ('rpcordma', 'smb_direct', 'smc', 'fcoib', 'iser'))]
 
 
 class Capture:

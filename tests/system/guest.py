@@ -91,3 +91,11 @@ class Guest(Place):
         self.machine.signal(signal.SIGTERM)
         self.machine.wait(check=False)
         self.lab.start(['ip', 'netns', 'delete', self.namespace]).wait()
+
+
+def patient_siw(host):
+    """siw sends its MPA reply before it watches the socket, and misses what comes in between, which
+    under emulation is milliseconds. This guest receives nothing until a system call has ended."""
+    guest = Guest(host, 'siw', kernel_arguments='preempt=none')
+    guest.sh('echo 1 >/sys/class/net/eth0/threaded')
+    return guest

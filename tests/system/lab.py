@@ -15,7 +15,7 @@ import pytest
 
 SOURCE = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get('SOFTRNIC_BUILD', SOURCE / 'build/dev'))
-PATIENCE = 90  # Seconds. Nothing waits this long unless it is about to fail.
+PATIENCE = int(os.environ.get('SOFTRNIC_TEST_PATIENCE', 90))  # Seconds. Only a failing test waits so long.
 NOBODY = 65534
 
 

@@ -196,6 +196,6 @@ def test_ten_thousand_connections_leave_nothing_behind(lab):
     assert report['connections'] == 10_000
     for process in 'client', 'server', 'daemon':
         early, last = report[process]['descriptors']
-        assert last == early, report
+        assert last <= early + 1, report  # A thread holds one more while it waits for an event.
         early, last = report[process]['private_kib']
         assert last - early < 384, report  # The table of QP numbers takes 192 as it fills.

@@ -1,4 +1,4 @@
-"""rdma-core's own test suite, on the host-only device."""
+"""rdma-core's own test suite, on the host-only devices."""
 import collections
 import csv
 import pathlib
@@ -17,10 +17,11 @@ def passed(verdicts):
     return {name for name, verdict in verdicts.items() if verdict.kind == 'pass'}
 
 
-def run_suite(lab, *arguments):
+def run_suite(lab, *arguments, transport='roce'):
     runner = shutil.copy(HERE / 'rdma_core_verdicts.py', lab.folder)
-    command = ['/usr/bin/python3', runner, '--dev', 'roce0', '--gid', 0, *arguments]
-    result = lab.any_host().as_ordinary_user().softrnic().run(command, patience=800)
+    command = ['/usr/bin/python3', runner, '--dev', f'{transport}0', '--gid', 0, *arguments]
+    user = lab.any_host().as_ordinary_user()
+    result = user.softrnic(f'transport={transport}').run(command, patience=800)
     verdicts = parse(result.stdout)
     broken = {name: verdict for name, verdict in verdicts.items() if verdict.kind not in ('pass', 'skip')}
     assert not broken, result.stderr
@@ -28,6 +29,7 @@ def run_suite(lab, *arguments):
 
 
 ON_RXE = parse((HERE / 'rdma_core_on_rxe.tsv').read_text())
+ON_SIW = parse((HERE / 'rdma_core_on_siw.tsv').read_text())
 
 
 def test_the_unpatched_suite_passes_more_than_on_rxe(lab):
@@ -41,3 +43,7 @@ def test_the_unpatched_suite_passes_more_than_on_rxe(lab):
 def test_the_cm_tests_also_find_the_netdev_as_they_do_on_rxe(lab):
     verdicts = run_suite(lab, 'test_rdmacm.')
     assert passed(verdicts) == {name for name in ON_RXE if name.startswith('test_rdmacm.')}
+
+
+def test_iwarp_passes_all_that_siw_passes(lab):
+    assert passed(run_suite(lab, *passed(ON_SIW), transport='iwarp')) >= passed(ON_SIW) != set()

@@ -52,11 +52,12 @@ class TcpStreams::Socket final : public Stream {
 
   Transfer write(ConstBytes from) noexcept override {
     const Transfer sent =
-        outcome_of(sys::send(socket_.get(), from.data(), from.size(), MSG_DONTWAIT));
+        outcome_of(sys::send(socket_.get(), from.data(), from.size(), send_flags_));
     if (sent.status == Status::kOpen && sent.size < from.size()) want(EPOLLOUT, true);
     return sent;
   }
 
+  void keep_writes_apart() noexcept override { send_flags_ |= MSG_EOR; }
   void pause_reading(bool is_paused) noexcept override { want(EPOLLIN, !is_paused); }
 
   size_t mss() const noexcept override {
@@ -111,6 +112,7 @@ class TcpStreams::Socket final : public Stream {
   Fd socket_;
   size_t index_ = 0;
   uint32_t interest_ = 0;
+  int send_flags_ = MSG_DONTWAIT;
 };
 
 TcpStreams::TcpStreams()

@@ -1,0 +1,191 @@
+#include "daemon/tcp_sockets.h"
+
+#include <linux/filter.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+
+#include "dataplane/wire/socket_address.h"
+
+namespace softrnic::daemon {
+namespace {
+
+using wire::SocketAddress;
+
+constexpr Duration kDrainPatience = 30s;
+constexpr Duration kChoresInterval = 100ms;
+
+// It may take a port that closed connections still wait on.
+Fd open_socket(const cm::Address& address) {
+  Fd socket(
+      check(sys::socket(address.ip.is_ipv4() ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_NONBLOCK),
+            "open a TCP socket"));
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  return socket;
+}
+
+int bind_to(const Fd& socket, const cm::Address& address) {
+  const auto name = SocketAddress::make(address.ip, address.port, address.scope);
+  return ::bind(socket.get(), &name.any, name.size());
+}
+
+// Traffic for any address of this host comes through `lo`. Binding to it would not do: Linux
+// matches such a socket by the netdev that has the address. Newer kernels let only CAP_NET_ADMIN
+// filter TCP. A stranger then gets as far as accept(), and is closed before a byte is read.
+void drop_all_but_local_traffic(const Fd& socket) {
+  constexpr uint32_t kLoopbackIndex = 1;
+  std::array<sock_filter, 4> program{{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, static_cast<uint32_t>(SKF_AD_OFF + SKF_AD_IFINDEX)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kLoopbackIndex, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+      BPF_STMT(BPF_RET | BPF_K, 0),
+  }};
+  set_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{program.size(), program.data()});
+}
+
+void set_tos(const Fd& socket, int tos) {
+  if (tos == 0) return;
+  set_option(socket, IPPROTO_IP, IP_TOS, tos);
+  set_option(socket, IPPROTO_IPV6, IPV6_TCLASS, tos);
+}
+
+cm::Address address_of(const Fd& socket, int (*get_name)(int, sockaddr*, socklen_t*)) {
+  SocketAddress name{.ipv6 = {}};
+  socklen_t size = sizeof name;
+  get_name(socket.get(), &name.any, &size);
+  return cm::Address::of(name.ip(), name.port(), name.ipv6.sin6_scope_id);
+}
+
+}  // namespace
+
+bool TcpSockets::is_free(const cm::Address& address) {
+  const Fd probe(sys::socket(address.ip.is_ipv4() ? AF_INET : AF_INET6, SOCK_STREAM));
+  set_option(probe, SOL_SOCKET, SO_REUSEADDR, 1);
+  return bind_to(probe, address) == 0 || errno != EADDRINUSE;
+}
+
+cm::Tcp::Socket TcpSockets::listen(const cm::Listening& wanted, bool takes_local_peers_only) {
+  Fd fd = open_socket(wanted.address);
+  set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, int{wanted.own_family_only});
+  set_tos(fd, wanted.tos);
+  if (takes_local_peers_only) drop_all_but_local_traffic(fd);
+  const int result = bind_to(fd, wanted.address) == 0 ? ::listen(fd.get(), SOMAXCONN) : -1;
+  if (result != 0 && errno == EADDRINUSE) {
+    fail(
+        EADDRINUSE,
+        "iWARP listens on a real TCP port, and a plain socket holds port {0}: use another, or find "
+        "it with `ss -tanp sport = {0}`",
+        wanted.address.port);
+  }
+  check(result, fmt::format("listen on TCP port {} for iWARP", wanted.address.port));
+  const Socket socket = add(std::move(fd));
+  sockets_.at(socket).is_listener = true;
+  watch(socket, &TcpSockets::on_acceptable);
+  return socket;
+}
+
+void TcpSockets::on_acceptable(Socket listener) {
+  Fd fd(::accept4(sockets_.at(listener).fd.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!fd && (errno == EMFILE || errno == ENFILE)) {
+    pause(listener);
+    resting_.push_back(listener);
+    next_chores_ = std::min(next_chores_, Clock::now() + kChoresInterval);
+  }
+  if (!fd) return;
+  const cm::Address local = address_of(fd, ::getsockname);
+  const cm::Address remote = address_of(fd, ::getpeername);
+  if (remote.port == 0) return;  // It has been reset already.
+  const Socket socket = add(std::move(fd));
+  watch(socket, &TcpSockets::on_readable);
+  client_->on_incoming(listener, socket, local, remote, Clock::now());
+}
+
+cm::Tcp::Socket TcpSockets::dial(const cm::Call& call) {
+  const wire::Path& path = call.route.path;
+  Fd fd = open_socket(call.remote);
+  set_tos(fd, path.traffic_class);
+  if (!path.loopback) set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, path.ifindex);
+  check(bind_to(fd, call.local), fmt::format("take TCP port {} for iWARP", call.local.port));
+  const auto remote = SocketAddress::make(call.remote.ip, call.remote.port, call.remote.scope);
+  const int error = sys::connect(fd.get(), &remote, remote.size()) == 0 ? 0 : errno;
+  const Socket socket = add(std::move(fd));
+  if (error != EINPROGRESS) sockets_.at(socket).error = error;
+  watch(socket, &TcpSockets::on_dialled, EPOLLOUT);
+  return socket;
+}
+
+void TcpSockets::on_dialled(Socket socket) {
+  Entry& entry = sockets_.at(socket);
+  socklen_t size = sizeof entry.error;
+  if (entry.error == 0) ::getsockopt(entry.fd.get(), SOL_SOCKET, SO_ERROR, &entry.error, &size);
+  watch(socket, &TcpSockets::on_readable);
+  client_->on_dialled(socket, entry.error, Clock::now());
+}
+
+Result<size_t, int> TcpSockets::read(Socket socket, Bytes to) {
+  const ssize_t size = sys::recv(sockets_.at(socket).fd.get(), to.data(), to.size(), MSG_DONTWAIT);
+  if (size < 0) return errno;
+  return static_cast<size_t>(size);
+}
+
+// If the peer is gone, whoever reads next finds out.
+void TcpSockets::write(Socket socket, ConstBytes bytes) {
+  sys::send(sockets_.at(socket).fd.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
+}
+
+void TcpSockets::hand_over(Socket socket, wire::Qpn qp, const wire::MpaTerms& terms) {
+  handover_ = {Fd(::fcntl(sockets_.at(socket).fd.get(), F_DUPFD_CLOEXEC, 0)), qp, terms};
+}
+
+void TcpSockets::close(Socket socket) {
+  const Entry& entry = sockets_.at(socket);
+  if (entry.is_listener || ::shutdown(entry.fd.get(), SHUT_WR) != 0) {
+    sockets_.erase(socket);
+    std::erase(resting_, socket);
+    return;
+  }
+  draining_[socket] = Clock::now() + kDrainPatience;
+  next_chores_ = std::min(next_chores_, Clock::now() + kChoresInterval);
+  watch(socket, &TcpSockets::drain);
+}
+
+void TcpSockets::drain(Socket socket) {
+  constexpr size_t kPortion = 1 << 20;
+  const ssize_t size =
+      sys::recv(sockets_.at(socket).fd.get(), nullptr, kPortion, MSG_DONTWAIT | MSG_TRUNC);
+  if (size > 0 || (size < 0 && errno == EAGAIN)) return;
+  draining_.erase(socket);
+  sockets_.erase(socket);
+}
+
+bool TcpSockets::is_delivering() const {
+  return std::ranges::any_of(draining_, [this](const auto& entry) {
+    int unacknowledged = 0;  // The FIN counts as a byte.
+    ::ioctl(sockets_.at(entry.first).fd.get(), SIOCOUTQ, &unacknowledged);
+    return unacknowledged > 1;
+  });
+}
+
+Instant TcpSockets::run_timers(Instant now) {
+  if (now < next_chores_) return next_chores_;
+  for (const Socket listener : std::exchange(resting_, {}))
+    watch(listener, &TcpSockets::on_acceptable);
+  std::erase_if(draining_, [&](const auto& entry) {
+    return entry.second <= now && sockets_.erase(entry.first) > 0;
+  });
+  return next_chores_ = draining_.empty() ? kNever : now + kChoresInterval;
+}
+
+cm::Tcp::Socket TcpSockets::add(Fd fd) {
+  const Socket socket{++last_socket_};
+  sockets_[socket].fd = std::move(fd);
+  return socket;
+}
+
+void TcpSockets::watch(Socket socket, void (TcpSockets::*handler)(Socket), uint32_t events) {
+  Entry& entry = sockets_.at(socket);
+  entry.watch.emplace(loop_, entry.fd.get(), [=, this] { (this->*handler)(socket); }, events);
+}
+
+}  // namespace softrnic::daemon

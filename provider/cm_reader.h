@@ -1,0 +1,30 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+
+#include "base/time.h"
+
+namespace softrnic::provider {
+
+// The thread that reads a CM channel's events.
+//
+// Programs destroy an id, and then its channel, while that thread is on its way to the next read.
+// It hangs if the event that it has polled is withdrawn, and fails if the channel is closed. Linux
+// has these races too, but an event takes it far less time than it takes us.
+class CmReader {
+ public:
+  // Around each attempt to take an event.
+  void begin_fetch() noexcept;
+  void end_fetch() noexcept;
+
+  // For another thread: waits, briefly, until the reader of a blocking channel has gone to sleep.
+  void let_settle(int fd) const noexcept;
+
+ private:
+  std::atomic<pid_t> thread_ = 0;
+  std::atomic<Instant> busy_until_{};
+};
+
+}  // namespace softrnic::provider

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <poll.h>
+
+#include <memory>
+#include <vector>
+
+#include "control/protocol.h"
+#include "dataplane/link/ring_link.h"
+#include "dataplane/queue/engine.h"
+
+namespace softrnic::provider {
+
+// An engine together with what it sends through: all that differs between RoCE and iWARP here.
+// It is used under the engine's lock.
+class Datapath {
+ public:
+  // What the daemon has given a context. It outlives the datapath.
+  struct Attachment {
+    Attachment(const control::AttachEngine::Reply& reply, std::vector<Fd> fds);
+
+    link::FabricMemory memory;
+    link::RingLink rings;
+    Fd notices;
+    std::vector<Fd> udp_sockets;
+  };
+
+  static std::unique_ptr<Datapath> for_roce(const control::AttachEngine::Reply& identity,
+                                            Attachment& attachment, queue::Observer& observer);
+  static std::unique_ptr<Datapath> for_iwarp(Attachment& attachment, queue::Observer& observer);
+
+  virtual ~Datapath() = default;
+  virtual queue::Engine& engine() noexcept = 0;
+
+  // Appends what a sleeper must wait for, beside the doorbell.
+  virtual void add_waits(std::vector<pollfd>& waits) const = 0;
+  // Whether packets that the engine has sent are still held here.
+  virtual bool has_backlog() const noexcept { return false; }
+
+  // Only iWARP has streams.
+  virtual void connect_qp(const control::StreamOffer& /*offer*/, Fd /*socket*/) {
+    fail(EINVAL, "the QP is not of an iWARP device");
+  }
+  virtual void close_qp(uint32_t /*qp_number*/) noexcept {}
+
+  // For a device that is gone: all QPs fail, and nothing is sent or received again.
+  virtual void cut_off() noexcept = 0;
+  // For a forked child: closes its descriptors, and leaves the parent's connections as they are.
+  virtual void abandon() noexcept = 0;
+};
+
+}  // namespace softrnic::provider

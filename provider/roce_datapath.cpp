@@ -1,0 +1,46 @@
+#include "dataplane/link/device_link.h"
+#include "dataplane/roce/engine.h"
+#include "provider/datapath.h"
+
+namespace softrnic::provider {
+namespace {
+
+class RoceDatapath final : public Datapath {
+ public:
+  RoceDatapath(const control::AttachEngine::Reply& identity, Attachment& attachment,
+               queue::Observer& observer)
+      : link_(attachment.rings, identity.device, attachment.rings.counters()),
+        engine_(identity.slot, link_, attachment.rings.counters(), observer, unpredictable_seed()) {
+    auto socket = attachment.udp_sockets.begin();
+    for (const wire::Slot pump : std::span(identity.pumps).first(identity.port_count)) {
+      if (pump != 0) {
+        link_.add_dpdk_port(pump);
+      } else if (socket != attachment.udp_sockets.end()) {
+        link_.add_udp_port(std::move(*socket++));
+      }
+    }
+  }
+
+  queue::Engine& engine() noexcept override { return engine_; }
+  void add_waits(std::vector<pollfd>& waits) const override { link_.add_waits(waits); }
+  bool has_backlog() const noexcept override { return link_.has_backlog(); }
+
+  void cut_off() noexcept override {
+    engine_.fail_all(Clock::now());
+    link_.cut_off();
+  }
+  void abandon() noexcept override { link_.cut_off(); }
+
+ private:
+  link::DeviceLink link_;
+  roce::Engine engine_;
+};
+
+}  // namespace
+
+std::unique_ptr<Datapath> Datapath::for_roce(const control::AttachEngine::Reply& identity,
+                                             Attachment& attachment, queue::Observer& observer) {
+  return std::make_unique<RoceDatapath>(identity, attachment, observer);
+}
+
+}  // namespace softrnic::provider

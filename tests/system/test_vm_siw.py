@@ -1,0 +1,47 @@
+"""Stock programs between softrnic's iWARP and Linux's siw."""
+import pytest
+
+from guest import patient_siw
+from links import assert_only_link_used
+from programs import perftest, rping
+
+OURS = '192.0.2.1'
+
+
+@pytest.fixture(scope='module')
+def host(module_lab):
+    return module_lab.host()
+
+
+@pytest.fixture(scope='module')
+def siw(host):
+    return patient_siw(host)
+
+
+@pytest.fixture(scope='module', params=['crc p2p', 'crc', 'p2p', 'plain'])
+def ours(request, host, siw):
+    crc, p2p = (int(word in request.param) for word in ('crc', 'p2p'))
+    siw.sh(f'cd /sys/module/siw/parameters; echo {crc} >mpa_crc_required; echo {p2p} >peer_to_peer')
+    run = host.softrnic(f'transport=iwarp,netdev=refbr,crc={crc},rtr={"write" if p2p else "none"}').keep()
+    yield run
+    assert_only_link_used(run, 'tcp', 1)
+    run.keeper.signal()
+    run.keeper.wait(check=False)
+
+
+def test_rping_to_siw(ours, siw):
+    rping(siw, ours, siw.address)
+
+
+def test_rping_from_siw(ours, siw):
+    rping(ours, siw, '2001:db8::1')
+
+
+@pytest.mark.parametrize('operation', ['send', 'write', 'read'])
+def test_perftest_to_siw(ours, siw, operation):
+    perftest(siw, ours, f'ib_{operation}_bw -R -s 10001', siw.address, iterations=100)
+
+
+@pytest.mark.parametrize('operation', ['send', 'write', 'read'])
+def test_perftest_from_siw(ours, siw, operation):
+    perftest(ours, siw, f'ib_{operation}_bw -R -s 10001', OURS, iterations=100)

@@ -33,7 +33,7 @@ bool within_rate_limit() noexcept {
   return lines++ < kLinesPerSecond;
 }
 
-void write_line(int fd, fmt::string_view format, fmt::format_args args) noexcept {
+void write_line(int fd, fmt::string_view format, fmt::format_args args) noexcept try {
   constexpr std::string_view kPrefix = "softrnic: ";
   const int saved_errno = errno;
   std::array<char, 1024> line{};
@@ -42,6 +42,8 @@ void write_line(int fd, fmt::string_view format, fmt::format_args args) noexcept
   *end++ = '\n';
   sys::write(fd, line.data(), end - line.data());
   errno = saved_errno;
+} catch (const std::exception&) {
+  sys::write(fd, format.data(), format.size());
 }
 
 }  // namespace

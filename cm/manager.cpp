@@ -20,7 +20,8 @@ void Manager::add_iwarp(Transport& iwarp) {
 }
 
 ChannelId Manager::open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark) {
-  channels_.try_emplace(++last_channel_, std::move(view), std::move(signal), std::move(remark));
+  channels_.emplace(++last_channel_,
+                    Channel(std::move(view), std::move(signal), std::move(remark)));
   return last_channel_;
 }
 

@@ -66,12 +66,13 @@ std::shared_ptr<const Fabric::View> Fabric::make_view(
   follow_host();
   auto view = std::make_shared<View>();
   std::vector<const SysfsDevice*> files;
+  files.reserve(specs.size());
   for (const control::DeviceSpec& spec : specs) {
     files.push_back(view->devices.emplace_back(open_device(spec))->sysfs());
   }
   std::erase_if(views_, [](const auto& entry) { return entry.second.expired(); });
   if (auto known = views_[view->ids()].lock()) return known;
-  view->sysfs.emplace(
+  view->sysfs = std::make_unique<SysfsView>(
       fmt::format("{}/views/{}", services_.directory.path(), fmt::join(view->ids(), "-")), files);
   views_[view->ids()] = view;
   return view;

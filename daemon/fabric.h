@@ -16,7 +16,7 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   // The devices of a run, and their files. They live while anyone holds this.
   struct View {
     std::vector<std::shared_ptr<Device>> devices;
-    std::optional<SysfsView> sysfs;
+    std::unique_ptr<SysfsView> sysfs;
 
     netdev::View ids() const;
   };

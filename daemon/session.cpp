@@ -92,8 +92,7 @@ Message Session::join(const Message& request) {
   before_join_();
   if (join.wants_devices && !is_over_) view_ = fabric_.open_view(request.text<Join>());
   has_joined_ = true;
-  return Message::of(Join::Reply{},
-                     bytes_of_text(view_ && view_->sysfs ? view_->sysfs->root().native() : ""));
+  return Message::of(Join::Reply{}, bytes_of_text(view_ ? view_->sysfs->root().native() : ""));
 }
 
 Message Session::attach(std::string_view name) {

@@ -54,7 +54,7 @@ Netlink::Netlink(unsigned groups)
         "open rtnetlink");
 }
 
-int Netlink::exchange(Request& request, Visitor visit) {
+int Netlink::exchange(Request& request, const Visitor& visit) {
   nlmsghdr& message = request.message();
   message.nlmsg_seq = ++sequence_;
   if ((message.nlmsg_flags & NLM_F_DUMP) != NLM_F_DUMP) message.nlmsg_flags |= NLM_F_ACK;

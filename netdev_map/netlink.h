@@ -84,7 +84,7 @@ class Netlink {
  private:
   using Visitor = std::function<void(ConstBytes)>;
 
-  int exchange(Request& request, Visitor visit);
+  int exchange(Request& request, const Visitor& visit);
 
   std::unique_ptr<mnl_socket, int (*)(mnl_socket*)> socket_;
   std::vector<char> buffer_;

@@ -15,6 +15,7 @@ target_link_options(provider PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOU
 if(NOT SOFTRNIC_SANITIZE)
   target_link_options(provider PRIVATE LINKER:--no-undefined)
 endif()
+configure_file(.clang-tidy .clang-tidy COPYONLY)  # For the unity files, which lie there.
 softrnic_ship(provider ${SOFTRNIC_PRIVATE_DIR})
 
 add_library(shim SHARED shim/descriptors.cpp shim/paths.cpp shim/shim.cpp shim/sockets.cpp)

@@ -41,7 +41,7 @@ class OpsTable {
     place(reinterpret_cast<uintptr_t>(field), distance, reinterpret_cast<void*>(function));
   }
 
-  const void* data() const { return slots_.data(); }
+  const void* data() const { return &slots_; }
 
  private:
   void place(uintptr_t marker, int distance, void* function);

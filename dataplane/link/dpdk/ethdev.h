@@ -1,6 +1,6 @@
 #pragma once
 
-#include <rte_mbuf.h>
+#include <rte_ethdev.h>
 
 #include <span>
 #include <string>
@@ -8,8 +8,6 @@
 #include "base/time.h"
 #include "dataplane/link/dpdk/eal.h"
 #include "dataplane/wire/gid.h"
-
-struct rte_eth_dev_info;
 
 namespace softrnic::link::dpdk {
 

@@ -84,7 +84,8 @@ class Side {
  private:
   void open(ibv_context* device) {
     pd_ = check(ibv_alloc_pd(device), "allocate a PD");
-    mr_ = check(ibv_reg_mr(pd_, &message_, sizeof message_, IBV_ACCESS_LOCAL_WRITE), "register");
+    const int access = IBV_ACCESS_LOCAL_WRITE;
+    mr_ = check(ibv_reg_mr(pd_, &message_, sizeof message_, access), "register");
     completions_ = check(ibv_create_comp_channel(device), "create a completion channel");
     cq_ = check(ibv_create_cq(device, 16, nullptr, completions_, 0), "create a CQ");
     ibv_req_notify_cq(cq_, 0);

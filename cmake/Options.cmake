@@ -30,7 +30,14 @@ if(SOFTRNIC_WERROR)
 endif()
 
 if(SOFTRNIC_SANITIZE)
-  add_compile_options(-fsanitize=${SOFTRNIC_SANITIZE} -fno-sanitize-recover=all
+  # C programs leave anything in the enum fields that a mask does not name.
+  add_compile_options(-fsanitize=${SOFTRNIC_SANITIZE} -fno-sanitize=enum -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SOFTRNIC_SANITIZE})
+endif()
+# The runtime must come after the preload shim: it sees no lock that is taken inside its own read().
+if(SOFTRNIC_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-resource-dir OUTPUT_VARIABLE resources
+                  OUTPUT_STRIP_TRAILING_WHITESPACE)
+  add_link_options(-shared-libsan LINKER:-rpath,${resources}/lib/linux)
 endif()

@@ -16,8 +16,10 @@ int rank(const GidEntry& entry) {
 
 }  // namespace
 
-GidTable::GidTable(std::vector<GidEntry> gids) : entries_(std::move(gids)) {
-  std::ranges::stable_sort(entries_, {}, rank);
+GidTable::GidTable(const std::vector<GidEntry>& gids) {
+  for (const GidEntry& gid : gids) {
+    entries_.insert(std::ranges::upper_bound(entries_, rank(gid), {}, rank), gid);
+  }
   const auto is_lesser = [this](const GidEntry& entry) {
     return rank(entry) > rank(entries_.front());
   };

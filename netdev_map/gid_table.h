@@ -21,7 +21,7 @@ class GidTable {
  public:
   // Programs that choose blindly take the first entry or the last, so both are IPv4 if possible,
   // and RoCE v2 if possible.
-  explicit GidTable(std::vector<GidEntry> gids = {});
+  explicit GidTable(const std::vector<GidEntry>& gids = {});
 
   // An unused entry is all zeros.
   std::span<const GidEntry> entries() const { return entries_; }

@@ -4,10 +4,10 @@ foreach(file ${files})
   cmake_path(GET file STEM stem)
   string(REGEX REPLACE "^test_" "" name ${stem})
   set(label system)
-  if(name MATCHES "^(vm|packaging)")
+  if(name MATCHES "^(vm|packaging|threads)")
     set(label ${CMAKE_MATCH_1})
   elseif(name MATCHES "^(verbs|cm_library)$")
-    list(APPEND label threads)  # They run only our own programs, so those can have a sanitizer.
+    list(APPEND label api)  # They run only our own programs, so those can have a sanitizer.
   endif()
   add_test(NAME system.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${file})
   set_tests_properties(system.${name} PROPERTIES

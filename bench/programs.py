@@ -4,7 +4,7 @@ import re
 
 from hosts import Path, output_of
 
-SECONDS = 2
+SECONDS = 1
 
 
 def _perftest_row(path: Path, command: str) -> list[str]:

@@ -18,12 +18,12 @@ END
 
 build_packages=(build-essential cmake ninja-build pkg-config libibverbs-dev librdmacm-dev libdpdk-dev
   libisal-dev libmnl-dev libcli11-dev libtomlplusplus-dev libfmt-dev nlohmann-json3-dev libgtest-dev
-  libgmock-dev libpcap-dev zlib1g-dev)
+  libgmock-dev libbenchmark-dev libpcap-dev zlib1g-dev)
 demo_packages=(ibverbs-utils rdmacm-utils perftest iproute2 ethtool)
 test_packages=(python3-pytest python3-pyverbs infiniband-diags nftables tcpdump tshark qperf fio procps)
 slow_test_packages=(clang-19 libclang-rt-19-dev qemu-system-x86 cpio kmod zstd xz-utils)
 lint_packages=(clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck flake8 mypy git)
-bench_packages=(python3 iperf3 qperf)
+bench_packages=(python3 iperf3 qperf ucx-utils nftables)
 
 as_root() {
   if ((EUID == 0)); then
@@ -122,7 +122,7 @@ lint)
   ;;
 bench | "bench "*)
   install_missing "${build_packages[@]}" "${demo_packages[@]}" "${bench_packages[@]}"
-  build dev product connection_rate
+  build dev benchmarks
   PATH=$PWD/build/dev/bin:$PWD/build/dev/bench:$PATH /usr/bin/python3 -B bench/main.py "${@:2}"
   ;;
 -h | --help) usage ;;

@@ -1,31 +1,31 @@
 #pragma once
 
-#include <cstddef>
 #include <utility>
-#include <variant>
 
 namespace softrnic {
 
 // A value, or the reason why there is none. For failures that are routine, such as a bad packet.
+// It is no variant, because a small one must come back in registers.
 template <typename T, typename E>
 class [[nodiscard]] Result {
  public:
-  constexpr Result(T value) : outcome_(std::in_place_index<0>, std::move(value)) {}
-  constexpr Result(E error) : outcome_(std::in_place_index<1>, std::move(error)) {}
+  constexpr Result(T value) : value_(std::move(value)), has_value_(true) {}
+  constexpr Result(E error) : error_(std::move(error)) {}
 
-  constexpr explicit operator bool() const noexcept { return outcome_.index() == 0; }
-  constexpr const T& operator*() const noexcept { return *get<0>(); }
-  constexpr const T* operator->() const noexcept { return get<0>(); }
-  constexpr const E& error() const noexcept { return *get<1>(); }
+  constexpr explicit operator bool() const noexcept { return has_value_; }
+  constexpr const T& operator*() const noexcept { return checked(has_value_, value_); }
+  constexpr const T* operator->() const noexcept { return &**this; }
+  constexpr const E& error() const noexcept { return checked(!has_value_, error_); }
 
  private:
-  template <size_t kIndex>
-  constexpr const auto* get() const noexcept {
-    if (outcome_.index() != kIndex) __builtin_trap();
-    return std::get_if<kIndex>(&outcome_);
+  static constexpr const auto& checked(bool is_there, const auto& part) noexcept {
+    if (!is_there) __builtin_trap();
+    return part;
   }
 
-  std::variant<T, E> outcome_;
+  T value_{};
+  E error_{};
+  bool has_value_ = false;
 };
 
 }  // namespace softrnic

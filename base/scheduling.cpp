@@ -37,6 +37,14 @@ void ask_for_prompt_wakeups() noexcept {
   ::prctl(PR_SET_TIMERSLACK, kTimerSlackNs);
 }
 
+SignalsBlocked::SignalsBlocked() noexcept {
+  sigset_t blocked;
+  ::sigfillset(&blocked);
+  ::sigdelset(&blocked, SIGSEGV);
+  ::sigdelset(&blocked, SIGBUS);
+  ::pthread_sigmask(SIG_SETMASK, &blocked, &before_);
+}
+
 bool is_runnable(pid_t thread) noexcept {
   std::array<char, 64> text{};
   (void)std::snprintf(text.data(), text.size(), "/proc/self/task/%d/stat", thread);

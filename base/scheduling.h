@@ -1,6 +1,8 @@
 #pragma once
 
-#include <sys/types.h>
+#include <unistd.h>
+
+#include <csignal>
 
 namespace softrnic {
 
@@ -9,6 +11,19 @@ void unpin_thread() noexcept;
 
 // For a thread that sleeps often and must then run at once, though others spin on every core.
 void ask_for_prompt_wakeups() noexcept;
+
+// A thread that starts meanwhile takes no signal that is meant for the program, only its own
+// faults.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() noexcept;
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
 
 // Whether a thread of this process is running, or waiting for a core.
 bool is_runnable(pid_t thread) noexcept;

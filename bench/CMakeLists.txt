@@ -1,2 +1,17 @@
+find_package(benchmark REQUIRED)
+
 add_executable(connection_rate connection_rate.cpp)
 target_link_libraries(connection_rate PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs)
+add_executable(tcp_connection_rate tcp_connection_rate.cpp)
+target_link_libraries(tcp_connection_rate PRIVATE softrnic::wire)
+add_executable(footprint footprint.cpp)
+target_link_libraries(footprint PRIVATE softrnic::base PkgConfig::ibverbs)
+add_executable(parts parts.cpp)
+target_link_libraries(parts PRIVATE softrnic::link softrnic::roce benchmark::benchmark_main)
+add_custom_target(benchmarks DEPENDS product connection_rate tcp_connection_rate footprint parts)
+
+if(SOFTRNIC_DPDK)
+  add_executable(bare_dpdk bare_dpdk.cpp)
+  target_link_libraries(bare_dpdk PRIVATE softrnic::dpdk)
+  add_dependencies(benchmarks bare_dpdk)
+endif()

@@ -5,58 +5,105 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-PATIENCE = 120  # Seconds.
+PATIENCE = 300  # Seconds.
+Words = tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class Path:
     """Each end is the words that go before a command. `address` is the server's."""
-    server: tuple[str, ...]
-    client: tuple[str, ...]
+    server: Words
+    client: Words
     address: str
 
-    def under_softrnic(self, spec: str) -> 'Path':
-        run = ('softrnic', 'run', '--device', spec, '--')
-        return Path(self.server + run, self.client + run, self.address)
+    def under(self, *words: str) -> 'Path':
+        return Path(self.server + words, self.client + words, self.address)
+
+    def softrnic(self, spec: str) -> 'Path':
+        return self.under('softrnic', 'run', '--device', spec, '--')
+
+    def over_memif(self, keys: str) -> 'Path':
+        def end(number: int, role: str) -> Words:
+            spec = (f'netdev=tap0,addr=10.8.0.{number}/24,link=dpdk,{keys}devargs=net_memif0,role={role},'
+                    'socket=/run/memif,socket-abstract=no,bsize=8192,rsize=9')
+            return 'softrnic', 'run', '--device', spec, '--', 'sh', '-c', 'ip link set tap0 mtu 4200; exec "$@"', '-'
+        return Path(self.server + end(1, 'server'), self.client + end(2, 'client'), '10.8.0.1')
+
+    @contextlib.contextmanager
+    def serving(self, command: str, port: int, ends: bool = True) -> Iterator[None]:
+        with subprocess.Popen([*self.server, *command.split()], stdout=subprocess.DEVNULL,
+                              stderr=subprocess.DEVNULL) as server:
+            try:
+                self._wait_for_listener(server, port)
+                yield
+                if ends:
+                    server.wait(PATIENCE)
+            finally:
+                server.kill()
 
     def measure(self, server: str, client: str, port: int, server_ends: bool = True) -> str:
         """Returns what the client prints."""
-        with subprocess.Popen([*self.server, *server.split()], stdout=subprocess.DEVNULL) as serving:
-            try:
-                self._wait_for_listener(serving, port)
-                printed = output_of(*self.client, *client.split())
-                if server_ends:
-                    serving.wait(PATIENCE)
-                return printed
-            finally:
-                serving.kill()
+        with self.serving(server, port, server_ends):
+            return output_of(*self.client, *client.split())
 
-    def _wait_for_listener(self, serving: 'subprocess.Popen[bytes]', port: int) -> None:
-        look = 'ss -ltn; if [ "$SOFTRNIC_DEVICES" ]; then softrnic stat --json; fi'
+    def _wait_for_listener(self, server: 'subprocess.Popen[bytes]', port: int) -> None:
+        look = 'ss -ltn; rdma resource show cm_id; softrnic stat --json | grep \'"port"\'; true'
+        place = self.server[:self.server.index('softrnic')] if 'softrnic' in self.server else self.server
         give_up = time.monotonic() + PATIENCE
-        while str(port) not in output_of(*self.server, 'sh', '-c', look):
-            if serving.poll() is not None or time.monotonic() > give_up:
-                raise subprocess.SubprocessError(f'{serving.args!r} does not listen on port {port}')
+        while str(port) not in output_of(*place, 'sh', '-c', look):
+            if server.poll() is not None or time.monotonic() > give_up:
+                raise subprocess.SubprocessError(f'{server.args!r} does not listen on port {port}')
             time.sleep(0.01)
 
 
 def output_of(*command: str) -> str:
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=PATIENCE).stdout
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    if result.returncode != 0:
+        raise subprocess.SubprocessError(f'{" ".join(command)} failed: {result.stdout[-300:]}{result.stderr}')
+    return result.stdout
+
+
+def shell(script: str) -> str:
+    return output_of('sh', '-ec', script)
 
 
 LOOPBACK = Path((), (), '127.0.0.1')
+APART = Path(('ip', 'netns', 'exec', 'one'), ('ip', 'netns', 'exec', 'two'), '10.9.0.1')
 
 
 @contextlib.contextmanager
-def veth(mtu: int = 1500) -> Iterator[Path]:
-    """Two namespaces, with `net0` in each."""
-    for name in 'one', 'two':
-        output_of('ip', 'netns', 'add', name)
+def network(wiring: str) -> Iterator[Path]:
+    """The namespaces `one`, `two` and `switch`. The wiring gives the first two a `net0` each."""
     try:
-        output_of(*f'ip link add net0 netns one mtu {mtu} type veth peer name net0 netns two mtu {mtu}'.split())
-        for number, name in enumerate(('one', 'two'), 1):
-            output_of(*f'ip -n {name} addr add 10.9.0.{number}/24 dev net0'.split())
-            output_of(*f'ip -n {name} link set net0 up'.split())
-        yield Path(('ip', 'netns', 'exec', 'one'), ('ip', 'netns', 'exec', 'two'), '10.9.0.1')
+        shell(f'''for name in one two switch; do ip netns add $name; done
+                  {wiring}
+                  ip -n one addr add 10.9.0.1/24 dev net0; ip -n one link set net0 up
+                  ip -n two addr add 10.9.0.2/24 dev net0; ip -n two link set net0 up''')
+        yield APART
     finally:
-        output_of('ip', '-all', 'netns', 'delete')
+        shell('ip -all netns delete')
+
+
+def veth(mtu: int = 1500) -> contextlib.AbstractContextManager[Path]:
+    return network(f'ip link add net0 netns one mtu {mtu} type veth peer name net0 netns two mtu {mtu}')
+
+
+def bridged(tuning: str = '') -> contextlib.AbstractContextManager[Path]:
+    """Single frames, as on a wire, through a switch whose ports are named after the hosts."""
+    return network(f'''ip -n switch link add bridge0 up type bridge
+        for name in one two; do
+            ip -n switch link add $name up master bridge0 type veth peer name net0 netns $name
+            ip netns exec $name ethtool -K net0 tx off
+        done
+        {tuning}''')
+
+
+@contextlib.contextmanager
+def losing(percent: int) -> Iterator[None]:
+    """For a bridged network."""
+    for port in 'one', 'two':
+        output_of('ip', 'netns', 'exec', 'switch', 'nft', f'''table netdev loss {{ chain {port} {{
+            type filter hook ingress device {port} priority 0; numgen random mod 100 < {percent} drop
+        }}; }}''')
+    yield
+    shell('ip netns exec switch nft flush ruleset')

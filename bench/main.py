@@ -1,89 +1,54 @@
-"""Measures softrnic and TCP in turns on the same path, and prints the ratios."""
+"""Measures softrnic and its baselines in turns on the same path, and prints the ratios."""
 import argparse
-import contextlib
 import dataclasses
 import json
 import os
+import pathlib
+import re
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
+from typing import Any
 
+import chart
+import costs
 import hosts
-import programs
-from hosts import Path
+import table
 
 ISOLATED = 'SOFTRNIC_BENCH_ISOLATED'
+HERE = pathlib.Path(__file__).resolve()
+Row = dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class Measure:
-    name: str
-    unit: str
-    ours: Callable[[Path], float]
-    baseline_name: str
-    baseline: Callable[[Path], float]
-
-
-@dataclasses.dataclass(frozen=True)
-class Setting:
-    name: str
-    spec: str
-    open_path: Callable[[], contextlib.AbstractContextManager[Path]]
-    measures: list[Measure]
-
-
-def latency(operation: str) -> Measure:
-    return Measure(f'ib_{operation}_lat 8 B', 'us', lambda path: programs.rdma_microseconds(path, operation),
-                   'qperf tcp_lat', programs.tcp_microseconds)
-
-
-def bandwidth(operation: str) -> Measure:
-    return Measure(f'ib_{operation}_bw 64 KiB', 'Gbit/s', lambda path: programs.rdma_gigabits(path, operation),
-                   'iperf3', programs.tcp_gigabits)
-
-
-def loopback() -> contextlib.AbstractContextManager[Path]:
-    return contextlib.nullcontext(hosts.LOOPBACK)
-
-
-BASICS = [latency('send'), bandwidth('write')]
-SETTINGS = [
-    Setting('host-only', 'name=roce0', loopback, BASICS + [latency('write'), latency('read'), bandwidth('read')]),
-    Setting('UDP, veth', 'netdev=net0', hosts.veth, BASICS),
-    Setting('DPDK af_packet, veth 9000', 'netdev=net0,link=dpdk', lambda: hosts.veth(9000), BASICS),
-    Setting('iWARP, veth', 'transport=iwarp,netdev=net0', hosts.veth, BASICS),
-]
-
-
-@dataclasses.dataclass(frozen=True)
-class Row:
-    path: str
-    measure: str
-    unit: str
-    softrnic: float
-    baseline_name: str
-    baseline: float
-    ratio: float
-    lowest_ratio: float
-    highest_ratio: float
-
-    def __str__(self) -> str:
-        return (f'{self.path:<27}{self.measure:<20}{self.softrnic:>8.2f} {self.unit:<7}'
-                f'{self.baseline_name:<14}{self.baseline:>7.2f}   x{self.ratio:.2f} '
-                f'({self.lowest_ratio:.2f} to {self.highest_ratio:.2f})')
-
-
-def measure_row(setting: Setting, measure: Measure, rounds: int) -> Row:
+def measure_row(comparison: table.Comparison, rounds: int) -> Row:
     ours, baselines = [], []
-    with setting.open_path() as path:
+    with comparison.site() as path:
         for number in range(1, rounds + 1):
-            print(f'{setting.name}, {measure.name}: round {number} of {rounds}', file=sys.stderr)
-            baselines.append(measure.baseline(path))
-            ours.append(measure.ours(path.under_softrnic(setting.spec)))
+            print(f'{comparison.path}, {comparison.measure}: round {number} of {rounds}', file=sys.stderr)
+            baselines.append(comparison.baseline.figure(path))
+            ours.append(comparison.ours(path))
     ratios = [figure / baseline for figure, baseline in zip(ours, baselines)]
-    return Row(setting.name, measure.name, measure.unit, statistics.median(ours), measure.baseline_name,
-               statistics.median(baselines), statistics.median(ratios), min(ratios), max(ratios))
+    ratio, target, unit = statistics.median(ratios), comparison.target, comparison.baseline.unit
+    return {'path': comparison.path, 'measure': comparison.measure, 'unit': unit,
+            'softrnic': statistics.median(ours), 'baseline_name': comparison.baseline.name,
+            'baseline': statistics.median(baselines), 'ratio': ratio, 'lowest_ratio': min(ratios),
+            'highest_ratio': max(ratios), 'target': target,
+            'is_met': target and (ratio <= target if unit == 'us' else ratio >= target)}
+
+
+def as_line(row: Row) -> str:
+    bound = '≤' if row['unit'] == 'us' else '≥'
+    verdict = f'{bound} {row["target"]}{"" if row["is_met"] else ", short"}' if row['target'] else ''
+    return ('| {path} | {measure} | {softrnic:.4g} {unit} | {baseline_name}: {baseline:.4g} '
+            '| {ratio:.2f} ({lowest_ratio:.2f} to {highest_ratio:.2f}) | '.format(**row) + verdict + ' |')
+
+
+def rows_from_guest(driver: str, rounds: int) -> list[Row]:
+    print(f'booting the reference VM with {driver}', file=sys.stderr)
+    command = f'PATH={os.environ["PATH"]} /usr/bin/python3 -B {HERE} --json --guest {driver} --rounds {rounds}'
+    with hosts.veth():
+        return list(json.loads(hosts.output_of(str(HERE.parents[1] / 'tests/system/refvm'), '-n', 'switch', '-d',
+                                               driver, '-t', '280', '-q', '-smp 2', f'{command} 2>/dev/null'))['rows'])
 
 
 def isolate() -> None:
@@ -92,30 +57,58 @@ def isolate() -> None:
         os.environ[ISOLATED] = '1'
         user = [] if os.geteuid() == 0 else ['--map-root-user']
         os.execvp('unshare', ['unshare', '--net', '--mount', *user, *sys.orig_argv])
-    hosts.output_of('mount', '-t', 'tmpfs', 'tmpfs', '/run')
-    hosts.output_of('ip', 'link', 'set', 'lo', 'up')
+    hosts.shell('mount -t tmpfs tmpfs /run; ip link set lo up')
 
 
-def main() -> None:
+@dataclasses.dataclass
+class Options:
+    rounds: int
+    only: str
+    json: bool
+    vm: bool
+    chart: pathlib.Path | None
+    guest: str | None
+
+
+def parse_options() -> Options:
     parser = argparse.ArgumentParser(prog='./dev.sh bench', description=__doc__)
     parser.add_argument('--rounds', type=int, default=5, choices=range(1, 100), metavar='N')
-    parser.add_argument('--only', default='', metavar='TEXT', help='the rows whose path or measure has this')
+    parser.add_argument('--only', default='', metavar='REGEX', help='the rows whose path and measure match; '
+                        '"costs" gives memory, idle time and start-up')
     parser.add_argument('--json', action='store_true')
-    options = parser.parse_args()
-    chosen = [(setting, measure) for setting in SETTINGS for measure in setting.measures
-              if options.only in f'{setting.name} {measure.name}']
-    if not chosen:
-        parser.error(f'no row has {options.only!r} in it')
-    isolate()
-    rows = [measure_row(setting, measure, options.rounds) for setting, measure in chosen]
-    if options.json:
-        print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
+    parser.add_argument('--vm', action='store_true', help='instead: against rxe and siw in the reference VM, as root')
+    parser.add_argument('--chart', type=pathlib.Path, metavar='FILE', help='instead: bandwidth over size, as SVG')
+    parser.add_argument('--guest', help=argparse.SUPPRESS)
+    return Options(**vars(parser.parse_args()))
+
+
+def main(options: Options) -> None:
+    if not options.guest:
+        isolate()
+    if options.chart:
+        options.chart.write_text(chart.draw(chart.measure()))
+        return
+    comparisons = table.in_guest(options.guest) if options.guest else [*table.host_only(), *table.links()]
+    if options.vm:
+        rows = [row for driver in ('rxe', 'siw') for row in rows_from_guest(driver, options.rounds)]
     else:
-        print(*rows, sep='\n')
+        rows = []
+        for each in comparisons:
+            if re.search(options.only, f'{each.path} {each.measure}'):
+                rows.append(measure_row(each, options.rounds))
+                print(f'  ratio {rows[-1]["ratio"]:.2f}', file=sys.stderr)
+    idle = costs.measure() if re.search(options.only, 'costs') and not options.vm and not options.guest else {}
+    if not rows and not idle:
+        sys.exit(f'bench: no row matches {options.only!r}')
+    if options.json:
+        print(json.dumps({'rows': rows, 'costs': idle}, indent=2))
+    else:
+        print('| Path | Measure | softrnic | Baseline | Ratio (spread) | Target |\n|---|---|---|---|---|---|')
+        print(*map(as_line, rows), *(f'{figure:10.2f} {name}' for name, figure in idle.items()), sep='\n')
 
 
 if __name__ == '__main__':
     try:
-        main()
+        main(parse_options())
     except subprocess.SubprocessError as error:
         sys.exit(f'bench: {error}')

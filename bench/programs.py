@@ -1,36 +1,81 @@
 """One figure from one run of a stock program. Latencies are half a round trip."""
+import concurrent.futures
+import contextlib
 import json
 import re
+import subprocess
 
 from hosts import Path, output_of
 
-SECONDS = 1
+PORT = 18515
 
 
-def _perftest_row(path: Path, command: str) -> list[str]:
-    command += ' -R -F -p 18515'
-    lines = path.measure(command, f'{command} {path.address}', 18515).splitlines()
-    return [line.split() for line in lines if line.strip()[:1].isdigit()][-1]
+def _last_row(printed: str) -> list[float]:
+    rows = [line for line in printed.splitlines() if line.strip()[:1].isdigit()]
+    return [float(cell) for cell in rows[-1].replace(',', ' ').split()]
 
 
-def rdma_microseconds(path: Path, operation: str) -> float:
+def _perftest(path: Path, command: str) -> list[float]:
+    command += f' -F -p {PORT}'
+    return _last_row(path.measure(command, f'{command} {path.address}', PORT))
+
+
+def rdma_microseconds(path: Path, operation: str, count: int = 30_000) -> float:
     """The mean, as qperf gives it."""
-    return float(_perftest_row(path, f'ib_{operation}_lat -s 8 -n 50000')[5])
+    return _perftest(path, f'ib_{operation}_lat -R -s 8 -n {count}')[5]
 
 
-def rdma_gigabits(path: Path, operation: str) -> float:
-    return float(_perftest_row(path, f'ib_{operation}_bw -s 65536 -n 50000 -N --report_gbits')[3])
+def rdma_gigabits(path: Path, operation: str = 'write', count: int = 20_000, options: str = '-R') -> float:
+    return _perftest(path, f'ib_{operation}_bw -n {count} -N --report_gbits {options}')[3]
+
+
+def rdma_megamessages(path: Path) -> float:
+    return _perftest(path, 'ib_write_bw -R -s 8 -n 3000000 -N')[4]
+
+
+def rdma_gigabits_at_once(path: Path, pairs: int) -> list[float]:
+    """Of each pair, over the middle two of four seconds."""
+    commands = {port: f'ib_write_bw -R -F -t 8 -D 4 -f 1 --report_gbits -p {port}'
+                for port in range(PORT, PORT + pairs)}
+    with contextlib.ExitStack() as servers, concurrent.futures.ThreadPoolExecutor(pairs) as pool:
+        for port, command in commands.items():
+            servers.enter_context(path.serving(command, port))
+        printed = pool.map(lambda command: output_of(*path.client, *command.split(), path.address), commands.values())
+        return [_last_row(text)[4] * 65536 * 8 / 1000 for text in printed]
 
 
 def tcp_microseconds(path: Path) -> float:
-    printed = path.measure('qperf', f'qperf {path.address} -t {SECONDS} -m 8 -uu tcp_lat', 19765, False)
+    printed = path.measure('qperf', f'qperf {path.address} -t 1 -m 8 -uu tcp_lat', 19765, False)
     return float(re.findall(r'latency\s*=\s*([\d.]+) ns', printed)[0]) / 1000
 
 
-def tcp_gigabits(path: Path) -> float:
-    printed = path.measure('iperf3 -s -1', f'iperf3 -c {path.address} -t {SECONDS} -J', 5201)
+def tcp_gigabits(path: Path, options: str = '') -> float:
+    printed = path.measure('iperf3 -s -1', f'iperf3 -c {path.address} -t 1 -J {options}', 5201)
     return float(json.loads(printed)['end']['sum_received']['bits_per_second']) / 1e9
 
 
-def connections_per_second(path: Path) -> float:
-    return float(json.loads(output_of(*path.client, 'connection_rate', '10000'))['per_second'])
+def _ucx(path: Path, options: str) -> list[float]:
+    shared_memory = path.under('env', 'UCX_TLS=posix,self')
+    return _last_row(shared_memory.measure('ucx_perftest', f'ucx_perftest {path.address} -s 8 -f -v {options}', 13337))
+
+
+def ucx_microseconds(path: Path) -> float:
+    return _ucx(path, '-t tag_lat -n 500000')[3]
+
+
+def ucx_megamessages(path: Path) -> float:
+    return _ucx(path, '-t tag_bw -n 5000000')[7] / 1e6
+
+
+def bare_dpdk_gigabits(path: Path) -> float:
+    with subprocess.Popen([*path.server, 'bare_dpdk', 'receive', 'net0'], stdout=subprocess.PIPE) as receiver:
+        output_of(*path.client, 'bare_dpdk', 'send', 'net0')
+        return float(receiver.communicate()[0])
+
+
+def rdma_connections(path: Path) -> float:
+    return float(json.loads(output_of(*path.client, 'connection_rate', '2000'))['per_second'])
+
+
+def tcp_connections(path: Path) -> float:
+    return float(output_of(*path.client, 'tcp_connection_rate'))

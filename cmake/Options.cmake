@@ -25,6 +25,10 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # Designated initializers leave out the fields that keep their defaults.
 add_compile_options(-Wall -Wextra -Wnon-virtual-dtor -Wimplicit-fallthrough
                     -Wno-missing-field-initializers)
+# GCC would clear each header and request with `rep stos`, which is slow to start.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_compile_options(-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign)
+endif()
 if(SOFTRNIC_WERROR)
   add_compile_options(-Werror)
 endif()

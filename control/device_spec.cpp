@@ -165,10 +165,14 @@ void DeviceSpec::set(std::string_view key, std::string_view value) {
   if (key == "rtr") mpa.rtr = wire::Rtr{choice};
   if (key == "addr") addresses.push_back(parse_prefix(value));
   if (key == "devargs") devargs = value;
-  if (key == "queues" && to_number(value) != 1U) {
-    fail(EINVAL, "queues cannot be '{}': a port has one queue in this release", value);
+  if (key == "exclusive") is_exclusive = choice != 0;
+  if (key == "queues") {
+    const unsigned count = to_number(value).value_or(0);
+    if (count < 1 || count > kMaxQueues)
+      fail(EINVAL, "queues cannot be '{}': give 1 to {}", value, kMaxQueues);
+    queues = count;
   }
-  if (key == "profile" || (key == "exclusive" && choice != 0)) {
+  if (key == "profile") {
     fail(EINVAL, "{}={} is not available in this release: leave it out", key, value);
   }
 }
@@ -183,6 +187,12 @@ void DeviceSpec::finish() {
     fail(EINVAL, "devargs needs one netdev=NAME before it, to name the port's TAP twin");
   }
   if (link == Link::kDpdk && netdevs.empty()) fail(EINVAL, "link=dpdk needs netdev=NAME");
+  if ((is_exclusive || queues > 1) && (link != Link::kDpdk || is_iwarp())) {
+    fail(EINVAL, "exclusive and queues are for RoCE with link=dpdk: add that, or leave them out");
+  }
+  if (is_exclusive && (queues > 1 || netdevs.size() > 1)) {
+    fail(EINVAL, "an exclusive device has one port with one queue: leave out the others");
+  }
   if (is_iwarp() && roce != Roce::kV2) fail(EINVAL, "roce is not for iWARP: leave it out");
   if (!is_iwarp() && mpa != wire::MpaSettings{}) {
     fail(EINVAL, "mpa, crc, markers and rtr are for iWARP: add transport=iwarp");
@@ -211,6 +221,8 @@ std::string DeviceSpec::to_string() const {
   for (const std::string& netdev : netdevs) text += ",netdev=" + netdev;
   if (link == Link::kDpdk) text += ",link=dpdk";
   if (roce != Roce::kV2) text += fmt::format(",roce={}", name_of(roce, kRoceValues));
+  if (is_exclusive) text += ",exclusive=1";
+  if (queues > 1) text += fmt::format(",queues={}", queues);
   if (mpa != wire::MpaSettings{}) {
     text += fmt::format(",mpa={},crc={:d},markers={:d},rtr={}", mpa.revision, mpa.crc, mpa.markers,
                         name_of(mpa.rtr, kRtrValues));

@@ -10,6 +10,7 @@
 namespace softrnic::control {
 
 inline constexpr size_t kMaxPorts = 8;
+inline constexpr size_t kMaxQueues = 16;
 
 // A device as a user asks for it. What is wrong with one throws EINVAL, with the remedy.
 struct DeviceSpec {
@@ -28,6 +29,8 @@ struct DeviceSpec {
   std::vector<std::string> netdevs;  // None: the device is host-only.
   Link link = Link::kSocket;
   Roce roce = Roce::kV2;
+  bool is_exclusive = false;
+  uint8_t queues = 1;
   wire::MpaSettings mpa;
   std::vector<Prefix> addresses;
   std::string devargs;

@@ -1,9 +1,12 @@
 #include "control/message.h"
 
+#include <memory>
+
 namespace softrnic::control {
 namespace {
 
 constexpr size_t kMaxFds = 16;
+constexpr size_t kMaxBodySize = 64 * 1024;
 
 struct Rights {  // A cmsghdr and its data.
   size_t size;
@@ -45,25 +48,25 @@ void send_when_there_is_room(const Fd& socket, const Message& message) noexcept 
 }
 
 std::optional<Message> receive(const Fd& socket) {
-  ssize_t size = 0;
-  do {
-    size = sys::recv(socket.get(), nullptr, 0, MSG_PEEK | MSG_TRUNC);
-  } while (size < 0 && errno == EINTR);
+  const auto buffer = std::make_unique_for_overwrite<std::array<std::byte, kMaxBodySize>>();
   Message message;
-  if (size < static_cast<ssize_t>(sizeof message.type)) return std::nullopt;
-
-  message.body.resize(size - sizeof message.type);
-  std::array<iovec, 2> parts{
-      {{&message.type, sizeof message.type}, {message.body.data(), message.body.size()}}};
+  std::array<iovec, 2> parts{{{&message.type, sizeof message.type}, {buffer.get(), kMaxBodySize}}};
   Rights rights{};
   msghdr header{.msg_iov = parts.data(),
                 .msg_iovlen = parts.size(),
                 .msg_control = &rights,
                 .msg_controllen = sizeof rights};
-  if (sys::recvmsg(socket.get(), header, MSG_CMSG_CLOEXEC) != size) return std::nullopt;
+  ssize_t size = 0;
+  do {
+    size = sys::recvmsg(socket.get(), header, MSG_CMSG_CLOEXEC);
+  } while (size < 0 && errno == EINTR);
+  if (size < static_cast<ssize_t>(sizeof message.type)) return std::nullopt;
+  message.body.assign(buffer->begin(), buffer->begin() + (size - sizeof message.type));
   for (size_t i = 0; CMSG_LEN((i + 1) * sizeof(int)) <= rights.size; ++i) {
     message.fds.emplace_back(rights.fds[i]);
   }
+  if ((header.msg_flags & MSG_TRUNC) != 0)
+    return Message::failure(EMSGSIZE, "a message is too long");
   if ((header.msg_flags & MSG_CTRUNC) != 0) {
     return Message::failure(EMFILE, "this process has no file descriptors left: raise `ulimit -n`");
   }

@@ -31,6 +31,7 @@ enum class Type : uint32_t {
   kDescribeRoute,
   kCloseStream,
   kStreamEnded,
+  kTakePort,
 };
 
 struct ReplyBase {
@@ -78,9 +79,18 @@ struct AttachEngine {
     wire::DeviceId device = 0;
     uint8_t port_count = 0;
     bool is_iwarp = false;
+    bool is_exclusive = false;
     uint64_t guid = 0;
-    std::array<wire::Slot, kMaxPorts> pumps{};  // 0 on a UDP port, and on a host-only device.
+    // By port and queue. All are 0 on a UDP port, and on a host-only device.
+    std::array<std::array<wire::Slot, kMaxQueues>, kMaxPorts> pumps{};
   };
+};
+
+// Makes the process the pump of the exclusive device whose name follows, for as long as it lives.
+struct TakePort {
+  static constexpr Type kType = Type::kTakePort;
+
+  struct Reply : ReplyBase {};  // With the pump's socket.
 };
 
 struct QueryPort {
@@ -122,7 +132,9 @@ struct SetMembership {
 struct OpenChannel {
   static constexpr Type kType = Type::kOpenChannel;
 
-  struct Reply : ReplyBase {  // With the program's descriptor.
+  struct Reply : ReplyBase {  // With the program's descriptor. After it comes the name of the run's
+                              // exclusive device, if any.
+
     uint32_t channel = 0;
   };
 };
@@ -146,7 +158,18 @@ struct CmCommand {
   uint32_t channel = 0;
   uint32_t code = 0;
 
-  struct Reply : ReplyBase {  // After it come the response, and perhaps a line for the log.
+  // The answer to a query that librdmacm is likely to make next. It holds until any other command.
+  struct Foreseen {
+    uint32_t code = 0;
+    uint32_t id = 0;
+    uint32_t option = 0;
+    uint32_t size = 0;
+    std::array<std::byte, 288> response{};
+  };
+
+  // After it come the foreseen answers, the response, and perhaps a line for the log.
+  struct Reply : ReplyBase {
+    uint32_t foreseen_count = 0;
     uint32_t response_size = 0;
     std::optional<StreamOffer> stream;  // With its socket, if the daemon had a descriptor left.
   };

@@ -1,6 +1,7 @@
 #pragma once
 
-// Between the daemon and the pump of a DPDK port. The pump ends when the daemon closes the socket.
+// Between the daemon and the pump of a DPDK port's queue. The pump ends when the daemon closes the
+// socket. A process has those of all the port's queues, with their sockets from kPumpSocketFd on.
 
 #include "dataplane/link/next_hop.h"
 #include "dataplane/wire/numbers.h"
@@ -11,7 +12,8 @@ inline constexpr int kPumpSocketFd = 3;
 
 enum class PumpType : uint32_t { kStart = 1, kReady, kInterfaces, kNextHopQuery, kNextHopAnswer };
 
-// To the pump, with the shared memory and the doorbell. After it comes the device's spec.
+// To the pump, with the shared memory, the doorbell, and the TAP twin if the daemon has made it.
+// After it comes the device's spec.
 struct PumpStart {
   static constexpr PumpType kType = PumpType::kStart;
   wire::Slot slot = 0;
@@ -19,7 +21,7 @@ struct PumpStart {
   uint8_t port = 0;
 };
 
-// The answer, unless that is a failure. The port's netdev now exists.
+// The first queue's answer, unless that is a failure. The port's netdev now exists.
 struct PumpReady {
   static constexpr PumpType kType = PumpType::kReady;
 };

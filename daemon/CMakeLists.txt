@@ -1,4 +1,4 @@
 softrnic_layer(daemon
-  SOURCES device.cpp event_loop.cpp fabric.cpp multicast_groups.cpp pump_process.cpp
+  SOURCES device.cpp event_loop.cpp fabric.cpp foresight.cpp multicast_groups.cpp pump_process.cpp pump_queue.cpp
           report.cpp server.cpp session.cpp slot_pool.cpp sysfs.cpp tcp_sockets.cpp wire_port.cpp
   USES softrnic::cm softrnic::control softrnic::link nlohmann_json::nlohmann_json)

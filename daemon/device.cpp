@@ -33,7 +33,7 @@ Device::Device(Services& services, Listener& listener, control::DeviceSpec spec,
     netdevs.push_back(port.ifindex());
     if (spec_.is_iwarp()) continue;
     if (port.pump() != nullptr) {
-      link_.add_dpdk_port(port.pump()->slot());
+      link_.add_dpdk_port(port.pump()->slots());
     } else {
       link_.add_udp_port(port.udp()->daemon_socket());
     }
@@ -60,7 +60,8 @@ void Device::add_counters_to(link::Counters& total) const {
   total.accumulate(counters_);
   for (const Engine& engine : engines_) total.accumulate(engine.lease.counters());
   for (const WirePort& port : ports_) {
-    if (port.pump() != nullptr) total.accumulate(port.pump()->counters());
+    if (port.pump() == nullptr) continue;
+    for (const PumpQueue& queue : port.pump()->queues()) total.accumulate(queue.counters());
   }
 }
 
@@ -71,13 +72,15 @@ Message Device::attach(Owner owner) {
                                        .device = id_,
                                        .port_count = static_cast<uint8_t>(mapping().ports.size()),
                                        .is_iwarp = spec_.is_iwarp(),
+                                       .is_exclusive = spec_.is_exclusive,
                                        .guid = mapping().guid};
     std::vector<Fd> fds(control::AttachEngine::kFirstUdpSocket);
     fds[control::AttachEngine::kMemory] = duplicate(services_.memory.file().get());
     fds[control::AttachEngine::kDoorbell] = engine->lease.take_doorbell();
     std::tie(engine->notices, fds[control::AttachEngine::kNotices]) = socket_pair(SOCK_SEQPACKET);
     for (size_t i = 0; i < ports_.size(); ++i) {
-      if (ports_[i].pump() != nullptr) reply.pumps[i] = ports_[i].pump()->slot();
+      if (ports_[i].pump() != nullptr)
+        std::ranges::copy(ports_[i].pump()->slots(), reply.pumps[i].begin());
       if (auto udp = ports_[i].udp_for_engines(mapping().ports[i])) {
         fds.push_back(engine->udp.emplace_back(std::move(udp))->add(reply.slot));
       }
@@ -93,6 +96,13 @@ Message Device::attach(Owner owner) {
   }
 }
 
+Fd Device::lend_port(Owner owner) {
+  if (!spec_.is_exclusive) fail(EINVAL, "{} is not exclusive", spec_.name);
+  Fd socket = ports_.front().pump()->lend(owner);
+  ports_.front().pump()->tell_interfaces(mapping().port(1));
+  return socket;
+}
+
 void Device::on_notice(std::list<Engine>::iterator engine) {
   const auto notice = control::receive(engine->notices);
   if (!notice) {
@@ -105,6 +115,7 @@ void Device::on_notice(std::list<Engine>::iterator engine) {
 }
 
 void Device::detach_all(Owner owner) {
+  if (spec_.is_exclusive && !ports_.empty()) ports_.front().pump()->take_back_from(owner);
   for (auto next = engines_.begin(); next != engines_.end();) {
     const auto engine = next++;
     if (engine->owner == owner) detach(engine);
@@ -121,6 +132,10 @@ void Device::detach(std::list<Engine>::iterator engine) {
       listener_.on_stream_ended(notice->fixed<control::StreamEnded>());
   }
   listener_.on_engine_gone(slot);
+  if (const link::LateAck& late = engine->lease.late_ack(); late.is_owed) {
+    send(late.path, late.packet);
+    flush();
+  }
   counters_.accumulate(engine->lease.counters());
   groups_.leave_all(slot);
   for (const auto& udp : engine->udp) udp->remove(slot);

@@ -34,10 +34,13 @@ class Device final : private link::PacketSink {
   const netdev::Device& mapping() const { return services_.netdevs.device(id_); }
   // Null once the device has been removed.
   const SysfsDevice* sysfs() const { return sysfs_.get(); }
+  const std::vector<WirePort>& ports() const { return ports_; }
   void add_counters_to(link::Counters& total) const;
 
   // Gives a process a slot. Returns the answer to its AttachEngine.
   control::Message attach(Owner owner);
+  // Returns the socket for a TakePort.
+  Fd lend_port(Owner owner);
   void detach_all(Owner owner);
   // These two return false if the slot is not on this device.
   bool set_membership(const control::SetMembership& request);

@@ -112,6 +112,10 @@ wire::DeviceId Fabric::new_device_id() {
 
 void Fabric::follow_host() {
   services_.host.refresh();
+  spread_news();
+}
+
+void Fabric::spread_news() {
   if (!services_.host.take_news()) return;
   const auto changes = services_.netdevs.update();
   for (const netdev::PortChange& change : changes)
@@ -159,7 +163,7 @@ void Fabric::deliver(const wire::Path& arrival, ConstBytes packet) noexcept try 
 
 Instant Fabric::poll() {
   const Instant now = Clock::now();
-  follow_host();
+  spread_news();
   services_.rings.want_doorbell(true);
   Instant next = services_.rings.receive(*this) > 0 ? now : kNever;
   manager_.run_timers(now);

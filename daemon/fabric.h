@@ -63,6 +63,7 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   std::shared_ptr<Device> open_device(const control::DeviceSpec& spec);
   void make_way_for(const control::DeviceSpec& spec);
   wire::DeviceId new_device_id();
+  void spread_news();
   Instant collect_devices(Instant now);
 
   Services& services_;

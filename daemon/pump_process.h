@@ -1,26 +1,33 @@
 #pragma once
 
+#include <deque>
+
 #include "control/device_spec.h"
-#include "control/pump_protocol.h"
-#include "daemon/services.h"
+#include "daemon/pump_queue.h"
+#include "dataplane/link/tap_twin.h"
 
 namespace softrnic::daemon {
 
-// The child that drives one DPDK port, and the daemon's half of the talk with it.
+// The process that drives one DPDK port: a child, or on an exclusive device the program that has
+// taken it.
 class PumpProcess {
  public:
-  // Returns when the port is running, or throws the pump's error.
+  // Returns when a child's port is running, or throws the pump's error.
   PumpProcess(Services& services, const control::DeviceSpec& spec, wire::DeviceId device,
               uint8_t port);
 
-  wire::Slot slot() const { return lease_.slot(); }
-  const link::Counters& counters() const { return lease_.counters(); }
-  bool has_died() const { return !watch_; }
+  const std::deque<PumpQueue>& queues() const { return queues_; }
+  std::vector<wire::Slot> slots() const;
+  bool has_died() const { return !spec_.is_exclusive && !queues_.front().is_connected(); }
 
   void tell_interfaces(const netdev::Port& port);
 
+  // For an exclusive device. Returns the pump's socket, or throws EBUSY.
+  Fd lend(const void* borrower);
+  void take_back_from(const void* borrower);
+
  private:
-  // Ends the pump, which first sends what it holds.
+  // Waits for the pump, which first sends what it holds.
   struct Child {
     Child() = default;
     Child(const Child&) = delete;
@@ -28,20 +35,17 @@ class PumpProcess {
     ~Child();
 
     pid_t pid = 0;
-    Fd socket;
   };
 
-  void on_readable();
-  // Null if frames of that netdev leave the port without a tag.
-  const netdev::Netdev* vlan_of(uint32_t ifindex) const;
-  std::optional<wire::MacAddress> find_mac(const link::NextHopKey& key);
-  control::NextHopAnswer find_next_hop(const link::NextHopKey& key);
+  void start_child(Services& services);
 
-  Services& services_;
-  SlotPool::Lease lease_;
+  const control::DeviceSpec& spec_;
+  control::PumpStart start_;
+  // An exclusive port's twin is ours, so that its addresses stay between programs.
+  std::optional<link::TapTwin> twin_;
+  const void* borrower_ = nullptr;
   Child child_;
-  uint32_t ifindex_ = 0;  // Of the port's own netdev.
-  std::optional<EventLoop::Watch> watch_;
+  std::deque<PumpQueue> queues_;  // They hang up first.
 };
 
 }  // namespace softrnic::daemon

@@ -49,6 +49,18 @@ void add_counters(Json& json, const Device& device) {
   for (size_t i = 0; i < link::kCounterNames.size(); ++i) {
     json["counters"][std::string(link::kCounterNames[i])] = total[static_cast<link::Counter>(i)];
   }
+  json["queues"] = Json::array();
+  for (size_t number = 1; number <= device.ports().size(); ++number) {
+    const PumpProcess* pump = device.ports()[number - 1].pump();
+    if (pump == nullptr) continue;
+    for (const PumpQueue& queue : pump->queues()) {
+      using enum link::Traffic;
+      json["queues"].push_back(
+          {{"port", number},
+           {"tx_packets", queue.counters().of(link::LinkKind::kDpdk, kTxPackets)},
+           {"rx_packets", queue.counters().of(link::LinkKind::kDpdk, kRxPackets)}});
+    }
+  }
 }
 
 Json describe_device(const Services& services, const Device& device) {

@@ -1,9 +1,11 @@
 #include "daemon/session.h"
 
+#include <rdma/rdma_user_cm.h>
 #include <sys/mman.h>
 
 #include "base/log.h"
 #include "cm/ucma_commands.h"
+#include "daemon/foresight.h"
 #include "daemon/report.h"
 
 namespace softrnic::daemon {
@@ -67,7 +69,8 @@ Message Session::answer(Message& request) {
   }
   if (!view_) fail(EPROTO, "that request needs devices");
   switch (static_cast<Type>(request.type)) {
-    case Type::kAttachEngine: return attach(request.text<AttachEngine>());
+    case Type::kAttachEngine: return device_named(request.text<AttachEngine>()).attach(this);
+    case Type::kTakePort: return take_port(request.text<TakePort>());
     case Type::kQueryPort: return query_port(request.fixed<QueryPort>());
     case Type::kResolvePath: return resolve_path(request.fixed<ResolvePath>());
     case Type::kSetMembership: return set_membership(request.fixed<SetMembership>());
@@ -95,11 +98,17 @@ Message Session::join(const Message& request) {
   return Message::of(Join::Reply{}, bytes_of_text(view_ ? view_->sysfs->root().native() : ""));
 }
 
-Message Session::attach(std::string_view name) {
+Device& Session::device_named(std::string_view name) const {
   for (const auto& device : view_->devices) {
-    if (device->spec().name == name && device->sysfs() != nullptr) return device->attach(this);
+    if (device->spec().name == name && device->sysfs() != nullptr) return *device;
   }
   fail(ENODEV, "this run has no device {}", name);
+}
+
+Message Session::take_port(std::string_view name) {
+  Message reply = Message::of(TakePort::Reply{});
+  reply.fds.push_back(device_named(name).lend_port(this));
+  return reply;
 }
 
 Message Session::query_port(const QueryPort& request) {
@@ -140,7 +149,11 @@ Message Session::open_channel() {
   };
   const cm::ChannelId channel = fabric_.manager().open_channel(view_->ids(), signal, remark);
   channels_[channel] = std::move(token);
-  Message reply = Message::of(OpenChannel::Reply{.channel = channel});
+  std::string_view exclusive;
+  for (const auto& device : view_->devices) {
+    if (device->spec().is_exclusive) exclusive = device->spec().name;
+  }
+  Message reply = Message::of(OpenChannel::Reply{.channel = channel}, bytes_of_text(exclusive));
   reply.fds.push_back(std::move(reader));
   return reply;
 }
@@ -152,14 +165,19 @@ Message Session::run_cm_command(Message& request) {
   if (!request.fds.empty() && !fabric_.services().directory.is_shared()) {
     remarks_ = std::move(request.fds.front());
   }
-  fabric_.follow_host();
+  const bool is_event = command.code == RDMA_USER_CM_CMD_GET_EVENT;
+  if (!is_event) fabric_.follow_host();
   auto reply = cm::ucma::execute(fabric_.manager(), command.channel, command.code,
                                  request.tail<CmCommand>(), Clock::now());
-  CmCommand::Reply fixed{.response_size = static_cast<uint32_t>(reply.bytes.size())};
+  std::vector<CmCommand::Foreseen> foreseen;
+  if (is_event) foreseen = foresee_queries(fabric_.manager(), command.channel, reply.bytes);
+  CmCommand::Reply fixed{.foreseen_count = static_cast<uint32_t>(foreseen.size()),
+                         .response_size = static_cast<uint32_t>(reply.bytes.size())};
   std::ranges::copy(bytes_of_text(reply.explanation), std::back_inserter(reply.bytes));
   auto handover = fabric_.tcp().take_handover();
   if (handover) fixed.stream = {handover->qp.value(), handover->terms};
-  Message message = Message::of(fixed, reply.bytes);
+  Message message = Message::of(fixed, std::as_bytes(std::span(foreseen)));
+  message.body.insert(message.body.end(), reply.bytes.begin(), reply.bytes.end());
   if (handover && handover->socket) message.fds.push_back(std::move(handover->socket));
   return message;
 }
@@ -172,9 +190,9 @@ void Session::close_channel(cm::ChannelId channel) {
 void Session::hang_up() {
   socket_watch_.reset();
   remarks_.reset();
-  while (!channels_.empty()) close_channel(channels_.begin()->first);
   if (!view_) return;
   for (const auto& device : view_->devices) device->detach_all(this);
+  while (!channels_.empty()) close_channel(channels_.begin()->first);
 }
 
 void Session::end() {

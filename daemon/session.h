@@ -26,7 +26,8 @@ class Session {
   void on_readable();
   control::Message answer(control::Message& request);
   control::Message join(const control::Message& request);
-  control::Message attach(std::string_view name);
+  Device& device_named(std::string_view name) const;
+  control::Message take_port(std::string_view name);
   control::Message query_port(const control::QueryPort& request);
   control::Message resolve_path(const control::ResolvePath& request);
   control::Message set_membership(const control::SetMembership& request);

@@ -19,6 +19,7 @@ class SlotPool {
 
     wire::Slot slot() const { return slot_; }
     const link::Counters& counters() const { return pool_.memory_.state(slot_).counters; }
+    const link::LateAck& late_ack() const { return pool_.memory_.state(slot_).late_ack; }
     Fd take_doorbell() { return std::move(doorbell_); }
 
    private:

@@ -40,5 +40,5 @@ foreach(abi ${provider_abis})
 endforeach()
 
 if(SOFTRNIC_DPDK)
-  add_dependencies(product softrnic-pump)
+  add_dependencies(product softrnic-pump pump_library)
 endif()

@@ -1,6 +1,7 @@
 #include "provider/cm_file.h"
 
 #include <rdma/rdma_user_cm.h>
+#include <algorithm>
 
 #include "base/event_token.h"
 #include "provider/boundary.h"
@@ -42,6 +43,10 @@ int CmFile::open(int flags) {
   Fd fd = std::move(reply.fds.at(0));
   if ((flags & O_NONBLOCK) != 0) ::fcntl(fd.get(), F_SETFL, O_NONBLOCK);
   const uint32_t channel = reply.fixed<control::OpenChannel::Reply>().channel;
+  // librdmacm opens a device only when a request has come through it.
+  if (const std::string device(reply.text<control::OpenChannel::Reply>()); !device.empty()) {
+    status_of(device, [&] { Process::get().take_port(device); });
+  }
   return descriptors::add(std::move(fd), std::make_shared<CmFile>(daemon, channel));
 }
 
@@ -96,7 +101,13 @@ Message CmFile::make_request(uint32_t code, ConstBytes command) const {
 // An iWARP QP gets its stream before any thread can read that the connection is established.
 Message CmFile::exchange(uint32_t code, const Message& request) {
   const std::lock_guard lock(exchange_mutex_);
+  foreseen_.clear();
   Message reply = daemon_.exchange(request);
+  foreseen_.resize(reply.fixed<CmCommand::Reply>().foreseen_count);
+  const Bytes answers = std::as_writable_bytes(std::span(foreseen_));
+  const auto first = reply.body.begin() + sizeof(CmCommand::Reply);
+  std::copy_n(first, answers.size(), answers.begin());
+  reply.body.erase(first, first + static_cast<ptrdiff_t>(answers.size()));
   const auto stream = reply.fixed<CmCommand::Reply>().stream;
   if (!stream) return reply;
   const int error = status_of("the connection cannot start", [&] {
@@ -109,7 +120,20 @@ Message CmFile::exchange(uint32_t code, const Message& request) {
   return reply;  // The event has been counted. DISCONNECTED follows it.
 }
 
+bool CmFile::answer_from_foresight(uint32_t code, ConstBytes command, size_t response_room) {
+  const auto query = load_prefix<rdma_ucm_query>(command);
+  const std::lock_guard lock(exchange_mutex_);
+  const auto answer = std::ranges::find_if(foreseen_, [&](const CmCommand::Foreseen& each) {
+    return each.code == code && each.id == query.id && each.option == query.option;
+  });
+  if (answer == foreseen_.end()) return false;
+  std::copy_n(answer->response.begin(), std::min<size_t>(answer->size, response_room),
+              response_of(code, command));
+  return true;
+}
+
 int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room) noexcept try {
+  if (answer_from_foresight(code, command, response_room)) return 0;
   const Message reply = exchange(code, make_request(code, command));
   const size_t size = reply.fixed<CmCommand::Reply>().response_size;
   const ConstBytes response = reply.tail<CmCommand::Reply>().first(size);

@@ -26,11 +26,13 @@ class CmFile final : public File {
   int get_event(int fd, ConstBytes command, size_t response_room);
   control::Message make_request(uint32_t code, ConstBytes command) const;
   control::Message exchange(uint32_t code, const control::Message& request);
+  bool answer_from_foresight(uint32_t code, ConstBytes command, size_t response_room);
   int execute(uint32_t code, ConstBytes command, size_t response_room) noexcept;
 
   control::Client& daemon_;
   uint32_t channel_;
   std::mutex exchange_mutex_;
+  std::vector<control::CmCommand::Foreseen> foreseen_;  // Under that mutex.
   CmReader reader_;
 };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "control/protocol.h"
+#include "dataplane/link/exclusive_port.h"
 #include "dataplane/link/ring_link.h"
 #include "dataplane/queue/engine.h"
 
@@ -17,12 +18,14 @@ class Datapath {
  public:
   // What the daemon has given a context. It outlives the datapath.
   struct Attachment {
-    Attachment(const control::AttachEngine::Reply& reply, std::vector<Fd> fds);
+    Attachment(const std::string& device, const control::AttachEngine::Reply& reply,
+               std::vector<Fd> fds);
 
     link::FabricMemory memory;
     link::RingLink rings;
     Fd notices;
     std::vector<Fd> udp_sockets;
+    link::ExclusivePort* exclusive_port = nullptr;
   };
 
   static std::unique_ptr<Datapath> for_roce(const control::AttachEngine::Reply& identity,
@@ -36,6 +39,8 @@ class Datapath {
   virtual void add_waits(std::vector<pollfd>& waits) const = 0;
   // Whether packets that the engine has sent are still held here.
   virtual bool has_backlog() const noexcept { return false; }
+  // Another pass is sure to follow the next, so that may leave an ACK to it.
+  virtual void let_ack_wait() noexcept {}
 
   // Only iWARP has streams.
   virtual void connect_qp(const control::StreamOffer& /*offer*/, Fd /*socket*/) {

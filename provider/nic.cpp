@@ -16,23 +16,27 @@ Message attach(const std::string& device_name) {
 
 }  // namespace
 
-Datapath::Attachment::Attachment(const AttachEngine::Reply& reply, std::vector<Fd> fds)
+Datapath::Attachment::Attachment(const std::string& device, const AttachEngine::Reply& reply,
+                                 std::vector<Fd> fds)
     : memory(std::move(fds.at(AttachEngine::kMemory))),
       rings(memory, reply.slot, std::move(fds.at(AttachEngine::kDoorbell))),
       notices(std::move(fds.at(AttachEngine::kNotices))),
       udp_sockets(std::make_move_iterator(fds.begin() + AttachEngine::kFirstUdpSocket),
-                  std::make_move_iterator(fds.end())) {}
+                  std::make_move_iterator(fds.end())),
+      exclusive_port(reply.is_exclusive ? &Process::get().take_port(device) : nullptr) {}
 
-Nic::Nic(const std::string& device_name) : Nic(Process::get().daemon(), attach(device_name)) {
+Nic::Nic(const std::string& device_name)
+    : Nic(Process::get().daemon(), device_name, attach(device_name)) {
   progress_ = std::make_unique<Progress>(*datapath_, *attachment_, [this] { return on_notice(); });
   Process::get().add(*this);
 }
 
-Nic::Nic(control::Client& daemon, Message attachment)
+Nic::Nic(control::Client& daemon, const std::string& device_name, Message attachment)
     : daemon_(daemon),
       identity_(attachment.fixed<AttachEngine::Reply>()),
       async_events_(std::make_shared<EventQueue>(EventQueue::Kind::kAsync)),
-      attachment_(std::make_unique<Datapath::Attachment>(identity_, std::move(attachment.fds))),
+      attachment_(std::make_unique<Datapath::Attachment>(device_name, identity_,
+                                                         std::move(attachment.fds))),
       datapath_(identity_.is_iwarp ? Datapath::for_iwarp(*attachment_, *this)
                                    : Datapath::for_roce(identity_, *attachment_, *this)) {}
 

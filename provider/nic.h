@@ -44,7 +44,7 @@ class Nic final : private queue::Observer {
   void become_orphan() noexcept;
 
  private:
-  Nic(control::Client& daemon, control::Message attachment);
+  Nic(control::Client& daemon, const std::string& device_name, control::Message attachment);
 
   void on_completion_event(void* owner) noexcept override;
   void on_async_event(ibv_event_type type, void* owner) noexcept override;

@@ -16,10 +16,10 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-std::string command_path() {
+control::Installation installation() {
   Dl_info library{};
-  ::dladdr(reinterpret_cast<void*>(&command_path), &library);
-  return control::Installation::of_library(library.dli_fname).command();
+  ::dladdr(reinterpret_cast<void*>(&installation), &library);
+  return control::Installation::of_library(library.dli_fname);
 }
 
 // Joining uses calls that are cancellation points, under a lock.
@@ -46,7 +46,10 @@ Process::Process() {
   ::pthread_atfork([] { get().before_fork(); }, [] { get().after_fork(false); },
                    [] { get().after_fork(true); });
   // A program that polls memory can see a WRITE land, and exit, before its ACK has left.
-  (void)std::atexit([] { get().drain_all(); });
+  (void)std::atexit([] {
+    get().drain_all();
+    if (link::ExclusivePort* port = get().port_) port->close();
+  });
 }
 
 control::Client& Process::daemon() {
@@ -54,8 +57,8 @@ control::Client& Process::daemon() {
   if (!is_connected_ || clients_.back()->has_lost_daemon()) {
     const Uncancellable uncancellable;
     const control::FabricDirectory directory(variable(control::kFabricVariable));
-    clients_.push_back(
-        control::Client::join(directory, variable(control::kDevicesVariable), command_path()));
+    clients_.push_back(control::Client::join(directory, variable(control::kDevicesVariable),
+                                             installation().command()));
     is_connected_ = true;
   }
   return *clients_.back();
@@ -67,6 +70,24 @@ const char* Process::root() noexcept try {
   const std::lock_guard lock(daemon_mutex_);
   if (!std::exchange(has_complained_, true)) log::error("{}", error.what());
   return nullptr;
+}
+
+link::ExclusivePort& Process::take_port(const std::string& device) {
+  const std::lock_guard lock(port_mutex_);
+  if (port_ != nullptr && device == port_device_) return *port_;
+  if (port_ != nullptr) {
+    fail(EBUSY, "a process can have one exclusive device, and this has {}", port_device_);
+  }
+  const Uncancellable uncancellable;
+  auto reply =
+      daemon().exchange(control::Message::of(control::TakePort{}, control::bytes_of_text(device)));
+  void* library = ::dlopen(installation().pump_library().c_str(), RTLD_NOW | RTLD_NODELETE);
+  void* entry = library != nullptr ? ::dlsym(library, "softrnic_open_exclusive_port") : nullptr;
+  if (entry == nullptr) fail(ENOENT, "exclusive=1 cannot load DPDK: {}", ::dlerror());
+  port_ = reinterpret_cast<decltype(&softrnic_open_exclusive_port)>(entry)(
+      reply.fds.at(0).release(), daemon().root().c_str());
+  port_device_ = device;
+  return *port_;
 }
 
 void Process::add(Nic& nic) {
@@ -110,6 +131,7 @@ void Process::after_fork(bool is_child) noexcept {
   }
   if (is_child) {
     nics_.clear();
+    port_ = nullptr;
     if (std::exchange(is_connected_, false)) clients_.back()->abandon();
   }
   nics_mutex_.unlock();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "control/client.h"
+#include "dataplane/link/exclusive_port.h"
 
 namespace softrnic::provider {
 
@@ -19,6 +20,9 @@ class Process {
   control::Client& daemon();
   // The folder that stands in for / in RDMA paths. Null, after a line in the log, on failure.
   const char* root() noexcept;
+
+  // Starts the port of an exclusive device in this process, where it stays until exit.
+  link::ExclusivePort& take_port(const std::string& device);
 
   void add(Nic& nic);
   void remove(Nic& nic) noexcept;
@@ -38,6 +42,9 @@ class Process {
   std::vector<std::unique_ptr<control::Client>> clients_;
   bool is_connected_ = false;
   bool has_complained_ = false;
+  std::mutex port_mutex_;
+  std::string port_device_;
+  std::atomic<link::ExclusivePort*> port_ = nullptr;
   std::mutex nics_mutex_;
   std::vector<Nic*> nics_;
 };

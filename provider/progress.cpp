@@ -1,6 +1,5 @@
 #include "provider/progress.h"
 
-#include <csignal>
 #include <mutex>
 
 #include "base/scheduling.h"
@@ -16,6 +15,11 @@ constexpr Duration kLease = 1ms;
 // A program that left packets waiting out a lease, as ib_write_lat does, will do so again.
 constexpr Duration kNoLeaseAfterNeglect = 50ms;
 constexpr Duration kNoLeaseAfterArming = 10ms;
+
+// A program that polls and has this many requests waiting will soon call again. Its new ones wait
+// for that, and go in a burst.
+constexpr uint64_t kDeepQueue = 8;
+constexpr uint64_t kPostsPerBurst = 32;
 
 // Our thread spins only where that cannot keep the program from what it waits for.
 constexpr Duration kSpinTime = 50us;
@@ -42,19 +46,12 @@ Progress::Progress(Datapath& datapath, Datapath::Attachment& attachment,
       rings_(attachment.rings),
       notices_(attachment.notices.get()),
       on_notice_(std::move(on_notice)) {
-  // The thread takes no signal that is meant for the program. Its own faults it must take.
-  sigset_t blocked;
-  ::sigfillset(&blocked);
-  ::sigdelset(&blocked, SIGSEGV);
-  ::sigdelset(&blocked, SIGBUS);
-  sigset_t before;
-  ::pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  const SignalsBlocked for_the_thread;
   const auto start = [](void* self) -> void* {
     static_cast<Progress*>(self)->serve();
     return nullptr;
   };
   const int error = ::pthread_create(&thread_, nullptr, start, this);
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (error != 0) fail(error, "cannot start the device's thread: {}", describe_errno(error));
 }
 
@@ -102,6 +99,9 @@ Instant Progress::next_due(const Activity& activity, Instant now) const noexcept
 
 void Progress::on_posted(queue::WorkQueues& qp) noexcept {
   engine_.ring_doorbell(qp);
+  const queue::SendQueue& requests = qp.send_queue();
+  const bool is_streaming = requests.tail() - requests.head() > kDeepQueue;
+  if (is_streaming && requests.tail() % kPostsPerBurst != 0 && is_leased_.load()) return;
   if (!try_lock()) return;
   last_call_ = Clock::now();
   leave(engine_.transmit(last_call_), last_call_);
@@ -112,6 +112,7 @@ void Progress::on_empty_poll() noexcept {
   if (try_lock()) {
     const Instant now = Clock::now();
     note_poll(now);
+    if (is_leased_.load(kRelaxed)) datapath_.let_ack_wait();
     const Activity activity = engine_.progress(now);
     is_fruitless = !has_worked(activity);
     leave(activity, now);
@@ -179,8 +180,10 @@ Instant Progress::take_turn(Instant now) noexcept {
   }
   const bool ends_lease = is_leased_.load() && is_leased_.exchange(false);
   thread_wakes_at_ = Instant();
+  const bool had_backlog = datapath_.has_backlog();
   Activity activity = engine_.progress(now);
-  if (ends_lease && activity.received > 0) no_lease_until_ = now + kNoLeaseAfterNeglect;
+  if (ends_lease && (had_backlog || has_worked(activity)))
+    no_lease_until_ = now + kNoLeaseAfterNeglect;
 
   if (has_worked(activity)) {
     const bool is_bulk = activity.received + activity.sent >= kBulkPackets;

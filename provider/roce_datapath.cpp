@@ -1,3 +1,4 @@
+#include <algorithm>
 #include "dataplane/link/device_link.h"
 #include "dataplane/roce/engine.h"
 #include "provider/datapath.h"
@@ -11,10 +12,14 @@ class RoceDatapath final : public Datapath {
                queue::Observer& observer)
       : link_(attachment.rings, identity.device, attachment.rings.counters()),
         engine_(identity.slot, link_, attachment.rings.counters(), observer, unpredictable_seed()) {
+    if (attachment.exclusive_port != nullptr) {
+      link_.add_exclusive_port(attachment.exclusive_port->make_link());
+      return;
+    }
     auto socket = attachment.udp_sockets.begin();
-    for (const wire::Slot pump : std::span(identity.pumps).first(identity.port_count)) {
-      if (pump != 0) {
-        link_.add_dpdk_port(pump);
+    for (const auto& pumps : std::span(identity.pumps).first(identity.port_count)) {
+      if (pumps.front() != 0) {
+        link_.add_dpdk_port({pumps.begin(), std::ranges::find(pumps, 0)});
       } else if (socket != attachment.udp_sockets.end()) {
         link_.add_udp_port(std::move(*socket++));
       }
@@ -23,7 +28,8 @@ class RoceDatapath final : public Datapath {
 
   queue::Engine& engine() noexcept override { return engine_; }
   void add_waits(std::vector<pollfd>& waits) const override { link_.add_waits(waits); }
-  bool has_backlog() const noexcept override { return link_.has_backlog(); }
+  bool has_backlog() const noexcept override { return link_.has_backlog() || link_.holds_ack(); }
+  void let_ack_wait() noexcept override { link_.let_ack_wait(); }
 
   void cut_off() noexcept override {
     engine_.fail_all(Clock::now());

@@ -89,8 +89,7 @@ void print_devices(const Selection& selection, bool as_json) {
   report.erase("listeners");
   report.erase("connections");
   for (Json& device : report["devices"]) {
-    device.erase("links");
-    device.erase("counters");
+    for (const char* field : {"links", "counters", "queues"}) device.erase(field);
     if (!as_json) print_device(device);
   }
   if (as_json) fmt::print("{}\n", report.dump(2));

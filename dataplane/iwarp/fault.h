@@ -14,10 +14,11 @@ using wire::Segment;
 
 // Why a stream cannot go on: for the peer, and for our log.
 struct Fault {
+  Fault() = default;
   Fault(Cause code) noexcept : cause(code), reason(describe(code)) {}
   Fault(Cause code, std::string_view why) noexcept : cause(code), reason(why) {}
 
-  Cause cause;
+  Cause cause{};
   std::string_view reason;
 };
 using Verdict = std::optional<Fault>;

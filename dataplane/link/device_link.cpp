@@ -1,5 +1,6 @@
 #include "dataplane/link/device_link.h"
 
+#include <algorithm>
 #include "dataplane/wire/packet.h"
 
 namespace softrnic::link {
@@ -36,44 +37,86 @@ void DeviceLink::add_udp_port(Fd socket) {
   if (!sender_) sender_ = std::make_unique<UdpSender>(counters_);
 }
 
-void DeviceLink::add_dpdk_port(wire::Slot pump) { pumps_.emplace_back(pump); }
+void DeviceLink::add_dpdk_port(std::span<const wire::Slot> pumps) {
+  pumps_.emplace_back(pumps.begin(), pumps.end());
+}
+
+void DeviceLink::add_exclusive_port(std::unique_ptr<Link> port) { exclusive_ = std::move(port); }
 
 void DeviceLink::cut_off() noexcept {
   is_cut_off_ = true;
   receivers_.clear();
   sender_.reset();
-}
-
-std::optional<wire::Slot> DeviceLink::next_slot(const wire::Path& path,
-                                                wire::Qpn destination) const noexcept {
-  return path.loopback ? destination.slot() : pumps_[path.port - 1];
+  exclusive_.reset();
 }
 
 std::byte* DeviceLink::reserve(const wire::Path& path, wire::Qpn destination,
                                size_t size) noexcept {
   if (is_cut_off_) return nullptr;
-  const auto slot = next_slot(path, destination);
-  reserved_udp_ = !slot;
-  return slot ? rings_.reserve_for(*slot, path, size) : sender_->reserve(path, destination, size);
+  reserved_ = Way::kRing;
+  if (path.loopback) return rings_.reserve_for(destination.slot(), path, size);
+  if (exclusive_) {
+    reserved_ = Way::kExclusive;
+    return exclusive_->reserve(path, destination, size);
+  }
+  if (const auto& pumps = pumps_[path.port - 1]; !pumps.empty()) {
+    return rings_.reserve_for(pumps[destination.value() % pumps.size()], path, size);
+  }
+  LateAck& late = rings_.late_ack();
+  if (std::exchange(may_hold_ack_, false) && size == late.packet.size() && !holds_ack()) {
+    reserved_ = Way::kLateAck;
+    late.path = path;
+    return late.packet.data();
+  }
+  may_keep_ack_ = false;
+  reserved_ = Way::kUdp;
+  return sender_->reserve(path, destination, size);
 }
 
 void DeviceLink::commit() noexcept {
-  if (reserved_udp_) {
-    sender_->commit();
-  } else {
-    rings_.commit();
+  switch (reserved_) {
+    case Way::kRing: return rings_.commit();
+    case Way::kUdp: return sender_->commit();
+    case Way::kExclusive: return exclusive_->commit();
+    case Way::kLateAck: break;
   }
+  const auto packet = wire::parse_packet(rings_.late_ack().packet);
+  may_keep_ack_ = packet && packet->info().operation == wire::Operation::kAcknowledge &&
+                  packet->aeth.syndrome == wire::Syndrome::ack();
+  if (!may_keep_ack_) return send_late_ack();
+  rings_.late_ack().is_owed.store(true, std::memory_order_release);
 }
 
+void DeviceLink::send_late_ack() noexcept {
+  const LateAck& late = rings_.late_ack();
+  may_keep_ack_ = false;
+  std::byte* buffer =
+      sender_->reserve(late.path, wire::peek_destination(late.packet), late.packet.size());
+  if (buffer == nullptr) return counters_.count(LinkKind::kUdp, Traffic::kTxDropped);
+  std::ranges::copy(late.packet, buffer);
+  sender_->commit();
+}
+
+// An ACK that has waited goes last, since only the last packet of a datagram may be shorter.
 void DeviceLink::flush() noexcept {
   rings_.flush();
-  if (sender_) sender_->flush();
+  if (exclusive_) exclusive_->flush();
+  may_hold_ack_ = false;
+  if (!sender_) return;
+  const bool releases_ack = holds_ack() && !std::exchange(may_keep_ack_, false);
+  if (releases_ack) send_late_ack();
+  sender_->flush();
+  if (releases_ack) rings_.late_ack().is_owed.store(false, std::memory_order_release);
 }
 
+// What the pump has put into the ring is older than what is still in the port.
 size_t DeviceLink::receive(PacketSink& sink) noexcept {
   if (is_cut_off_) return 0;
-  Sorter sorter(*this, sink, false);
-  return rings_.receive(sorter) + receive_from_sockets(sink);
+  Sorter from_rings(*this, sink, false);
+  const size_t received = rings_.receive(from_rings);
+  if (!exclusive_ || received > 0) return received + receive_from_sockets(sink);
+  Sorter from_port(*this, sink, true);
+  return exclusive_->receive(from_port);
 }
 
 size_t DeviceLink::receive_from_sockets(PacketSink& sink) noexcept {

@@ -2,7 +2,7 @@
 
 #include <poll.h>
 
-#include <optional>
+#include <memory>
 #include <vector>
 
 #include "dataplane/link/ring_link.h"
@@ -12,7 +12,8 @@
 namespace softrnic::link {
 
 // All the links of one device as one process sees them. It sends each packet the way that its path
-// says: by ring to another slot, by ring to a port's pump, or through a UDP socket.
+// says: by ring to another slot, by ring to a port's pump, through a UDP socket, or straight to a
+// port that the process has to itself.
 class DeviceLink final : public Link {
  public:
   DeviceLink(RingLink& rings, wire::DeviceId device, Counters& counters) noexcept
@@ -20,7 +21,8 @@ class DeviceLink final : public Link {
 
   // In the order of the ports' numbers.
   void add_udp_port(Fd socket);
-  void add_dpdk_port(wire::Slot pump);
+  void add_dpdk_port(std::span<const wire::Slot> pumps);  // One for each queue.
+  void add_exclusive_port(std::unique_ptr<Link> port);
   // For a device that is gone: closes the sockets, and neither sends nor receives again.
   void cut_off() noexcept;
 
@@ -29,6 +31,11 @@ class DeviceLink final : public Link {
   void flush() noexcept override;
   size_t receive(PacketSink& sink) noexcept override;
   bool has_unread(const wire::Path& path, wire::Qpn destination) noexcept override;
+
+  // A UDP send takes as long as the rest of a round trip. So in the next burst an ACK that would go
+  // alone may wait for the one after, and share a datagram with the program's answer.
+  void let_ack_wait() noexcept { may_hold_ack_ = true; }
+  bool holds_ack() const noexcept { return rings_.late_ack().is_owed.load(); }
 
   // For the daemon, whose rings serve all devices.
   size_t receive_from_sockets(PacketSink& sink) noexcept;
@@ -40,16 +47,20 @@ class DeviceLink final : public Link {
  private:
   class Sorter;
 
-  // Null on a UDP port.
-  std::optional<wire::Slot> next_slot(const wire::Path& path, wire::Qpn destination) const noexcept;
+  enum class Way : uint8_t { kRing, kUdp, kLateAck, kExclusive };
+
+  void send_late_ack() noexcept;
 
   RingLink& rings_;
   wire::DeviceId device_;
   Counters& counters_;
-  std::vector<std::optional<wire::Slot>> pumps_;  // By port.
+  std::vector<std::vector<wire::Slot>> pumps_;  // By port and queue.
+  std::unique_ptr<Link> exclusive_;
   std::vector<UdpReceiver> receivers_;
   std::unique_ptr<UdpSender> sender_;
-  bool reserved_udp_ = false;
+  Way reserved_ = Way::kRing;
+  bool may_hold_ack_ = false;
+  bool may_keep_ack_ = false;  // It is new, and the burst has nothing else for UDP.
   bool is_cut_off_ = false;
 };
 

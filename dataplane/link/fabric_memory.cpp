@@ -38,7 +38,7 @@ Fd FabricMemory::open_slot(Slot slot) {
   check(::bind(doorbell.get(), name, sizeof(sa_family_t)), "name a doorbell");  // Linux picks one.
   opened.doorbell_size = sizeof opened.doorbell;
   check(::getsockname(doorbell.get(), name, &opened.doorbell_size), "name a doorbell");
-  opened.wants_doorbell = false;
+  opened.wants_doorbell = opened.late_ack.is_owed = false;
   opened.counters.clear();
   ++opened.generation;
   return doorbell;

@@ -9,6 +9,7 @@
 #include "dataplane/link/counters.h"
 #include "dataplane/link/ring.h"
 #include "dataplane/wire/numbers.h"
+#include "dataplane/wire/transport_headers.h"
 
 namespace softrnic::link {
 
@@ -37,6 +38,13 @@ class SlotSet {
   std::array<std::atomic<uint64_t>, wire::kSlots / 64> words_;
 };
 
+// An ACK that its engine holds back. If the process ends first, the daemon sends it.
+struct LateAck {
+  std::atomic<bool> is_owed;
+  wire::Path path;
+  std::array<std::byte, sizeof(wire::Bth) + sizeof(wire::Aeth)> packet;
+};
+
 // What the other members of a fabric see of one slot.
 struct SlotState {
   // The daemon's. The generation is odd while the slot has an owner.
@@ -49,6 +57,7 @@ struct SlotState {
   alignas(kCacheLine) SlotSet knocking;  // Writers of rings that the owner is not watching.
   SlotSet peers;                         // All with whom it has a ring, in either direction.
   alignas(kCacheLine) Counters counters;
+  LateAck late_ack;
 
   bool is_live() const noexcept { return generation.load(std::memory_order_acquire) % 2 == 1; }
 };

@@ -15,6 +15,9 @@ constexpr uint32_t kSkipsToStart = 1U << 17;
 constexpr size_t kAckSize = sizeof(wire::Bth) + sizeof(wire::Aeth);
 constexpr size_t kRoomForAcks = 4096;
 
+// Each line was last in the reader's cache, and takes as long to fetch as a few packets to make.
+constexpr size_t kLookAhead = 8 * kCacheLine;
+
 std::byte* record_at(Ring& ring, uint64_t position) {
   return &ring.records[position % Ring::kCapacity];
 }
@@ -86,6 +89,7 @@ void RingWriter::publish(uint32_t stamp) noexcept {
   stamp_at(*ring_, next).store(0, std::memory_order_relaxed);
   stamp_at(*ring_, tail_).store(stamp, std::memory_order_release);
   tail_ = next;
+  __builtin_prefetch(record_at(*ring_, next + kLookAhead), 1);
 }
 
 ConstBytes RingReader::next() noexcept {

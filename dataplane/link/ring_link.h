@@ -15,6 +15,7 @@ class RingLink final : public Link {
 
   wire::Slot slot() const noexcept { return self_; }
   Counters& counters() const noexcept { return state_.counters; }
+  LateAck& late_ack() const noexcept { return state_.late_ack; }
 
   std::byte* reserve(const wire::Path& path, wire::Qpn destination, size_t size) noexcept override {
     return reserve_for(destination.slot(), path, size);

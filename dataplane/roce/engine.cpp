@@ -86,12 +86,11 @@ Engine::Activity Engine::transmit(Instant now) noexcept {
 }
 
 void Engine::deliver(const wire::Path& arrival, ConstBytes bytes) noexcept {
-  const auto packet = wire::parse_packet(bytes);
-  if (!packet) return shared_.counters.count(Counter::kDroppedMalformed);
-  if (packet->destination() == wire::kMulticastQp) return deliver_multicast(arrival, *packet);
-  QueuePair* qp = find(packet->destination());
+  if (parse_packet_into(packet_, bytes)) return shared_.counters.count(Counter::kDroppedMalformed);
+  if (packet_.destination() == wire::kMulticastQp) return deliver_multicast(arrival, packet_);
+  QueuePair* qp = find(packet_.destination());
   if (qp == nullptr) return shared_.counters.count(Counter::kDroppedNoQp);
-  qp->receive(arrival, *packet);
+  qp->receive(arrival, packet_);
   touch(*qp);
 }
 

@@ -53,6 +53,7 @@ class Engine final : public queue::Engine, private link::PacketSink {
   void schedule_timer(QueuePair& qp) noexcept;
 
   Shared shared_;
+  Packet packet_;  // The one that is being delivered.
   std::map<wire::Gid, std::vector<QueuePair*>> groups_;
 
   std::vector<Lane> lanes_;

@@ -20,7 +20,10 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask, const queue::Route& 
   }
   if (state() == IBV_QPS_SQE) flush_sends();  // Their doorbell may not have been answered yet.
   queue::apply_modification(attributes_, change, mask);
-  if ((mask & IBV_QP_AV) != 0) path_ = route.path;
+  if ((mask & IBV_QP_AV) != 0) {
+    path_ = route.path;
+    if (!path_.is_v1() && !path_.has_ecn()) path_.traffic_class |= wire::Path::kEcnCapable;
+  }
   if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0 && responder_) responder_->resize_read_depth();
   if (next == IBV_QPS_SQD && (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) == 0) {
     attributes_.en_sqd_async_notify = 0;
@@ -49,7 +52,8 @@ void QueuePair::enter(ibv_qp_state state) {
   inbox_.reset();
   discard_work();
   attributes_ = {};
-  has_heard_from_peer_ = false;
+  pacer_ = {};
+  has_heard_from_peer_ = owes_notice_ = false;
 }
 
 ibv_qp_attr QueuePair::query() const noexcept {
@@ -63,7 +67,10 @@ ibv_qp_attr QueuePair::query() const noexcept {
 
 // The checks of IBTA vol. 1, 9.6, in its order. A packet that fails one is dropped in silence.
 void QueuePair::receive(const wire::Path& arrival, const Packet& packet) noexcept {
-  if (state() < IBV_QPS_RTR || state() == IBV_QPS_ERR || packet.bth.opcode.service() != service()) {
+  const Operation operation = packet.info().operation;
+  const bool is_notice = operation == Operation::kCongestionNotice && config().type != IBV_QPT_UD;
+  if (state() < IBV_QPS_RTR || state() == IBV_QPS_ERR ||
+      (packet.bth.opcode.service() != service() && !is_notice)) {
     return count(Counter::kDroppedNoQp);
   }
   // We are a full member of the default partition, and so hear its limited members too.
@@ -76,6 +83,11 @@ void QueuePair::receive(const wire::Path& arrival, const Packet& packet) noexcep
     return count(Counter::kDroppedWrongPeer);
   }
 
+  if (is_notice) {
+    count(Counter::kCnpsReceived);
+    return pacer_.on_notice(now());
+  }
+  if (arrival.is_congested() && operation != Operation::kAcknowledge) note_congestion();
   if (packet.info().is_response()) {
     if (requester_) requester_->receive(packet);
   } else if (responder_) {
@@ -97,9 +109,44 @@ void QueuePair::note_first_packet() noexcept {
   if (!path_.loopback) shared().observer.on_first_packet(number().value());
 }
 
+// IBTA vol. 1, A17.9.3
+void QueuePair::note_congestion() noexcept {
+  constexpr Duration kBetweenNotices = 50us;
+  count(Counter::kEcnMarked);
+  if (now() < next_notice_) return;
+  next_notice_ = now() + kBetweenNotices;
+  owes_notice_ = true;
+}
+
+// One that finds no room is dropped: the next mark brings another.
+void QueuePair::send_congestion_notice() noexcept {
+  constexpr size_t kReservedSize = 16;
+  wire::Headers headers{
+      .bth = wire::Bth::make({wire::Service::kCnp, Operation::kCongestionNotice}, peer(), Psn(0))};
+  headers.bth.se_m_pad_tver = 0;
+  headers.bth.fecn_becn = wire::Bth::kBackwardCongestion;
+  std::byte* buffer = link().reserve(path_, peer(), packet_size(headers.bth.opcode, kReservedSize));
+  if (buffer == nullptr) return;
+  std::ranges::fill(write_packet(buffer, headers, kReservedSize), std::byte{0});
+  link().commit();
+  count(Counter::kCnpsSent);
+}
+
+Turn QueuePair::transmit(unsigned& budget) noexcept {
+  const unsigned allowance = pacer_.allowance(budget, now());
+  const bool is_paced = allowance < budget;
+  unsigned left = allowance;
+  const Turn turn = take_turn(left);
+  budget -= allowance - left;
+  pacer_.on_sent(allowance - left, now());
+  if (turn != Turn::kHasMore || !is_paced) return turn;
+  pacer_.pause(now());
+  return Turn::kIdle;
+}
+
 // The two halves take turns at going first. Otherwise a long READ would take all the room that the
 // link frees, and starve the requester.
-Turn QueuePair::transmit(unsigned& budget) noexcept {
+Turn QueuePair::take_turn(unsigned& budget) noexcept {
   if (!responder_ || responder_->outbox().empty()) return send_requests(budget);
   Outbox& outbox = responder_->outbox();
   const bool responds_first = responds_first_;
@@ -116,6 +163,7 @@ Turn QueuePair::send_requests(unsigned& budget) noexcept {
 }
 
 void QueuePair::send_acknowledge() noexcept {
+  if (std::exchange(owes_notice_, false)) send_congestion_notice();
   unsigned no_responses = 0;
   if (responder_) responder_->outbox().transmit(no_responses);
 }
@@ -126,12 +174,14 @@ bool QueuePair::has_output() noexcept {
 }
 
 void QueuePair::on_deadline(Instant link_moved_at) noexcept {
+  pacer_.on_deadline(now());
   if (requester_) requester_->on_deadline(link_moved_at);
 }
 
 void QueuePair::settle() noexcept {
   switch (state()) {
     case IBV_QPS_ERR:
+      pacer_ = {};
       requester_.reset();
       unreliable_requester_.reset();
       flush_sends();

@@ -4,6 +4,7 @@
 
 #include "base/intrusive_fifo.h"
 #include "dataplane/roce/inbox.h"
+#include "dataplane/roce/pacer.h"
 #include "dataplane/roce/requester.h"
 #include "dataplane/roce/responder.h"
 #include "dataplane/roce/unreliable_requester.h"
@@ -22,11 +23,13 @@ class QueuePair final : public Endpoint {
 
   void receive(const wire::Path& arrival, const Packet& packet) noexcept;
   Turn transmit(unsigned& budget) noexcept;
-  // Sends an ACK or NAK now, if no response has to go first.
+  // Sends a congestion notice that is due, and an ACK or NAK if no response has to go first.
   void send_acknowledge() noexcept;
   bool has_output() noexcept;
 
-  Instant deadline() const noexcept { return requester_ ? requester_->deadline() : kNever; }
+  Instant deadline() const noexcept {
+    return std::min(requester_ ? requester_->deadline() : kNever, pacer_.deadline());
+  }
   // `link_moved_at` is when any QP last got a packet into this one's ring or port.
   void on_deadline(Instant link_moved_at) noexcept;
 
@@ -41,6 +44,9 @@ class QueuePair final : public Endpoint {
   void enter(ibv_qp_state state);
   void receive_datagram(const wire::Path& arrival, const Packet& packet) noexcept;
   void note_first_packet() noexcept;
+  void note_congestion() noexcept;
+  void send_congestion_notice() noexcept;
+  Turn take_turn(unsigned& budget) noexcept;
   Turn send_requests(unsigned& budget) noexcept;
   bool is_drained() const noexcept;
 
@@ -48,6 +54,9 @@ class QueuePair final : public Endpoint {
   std::optional<Responder> responder_;
   std::optional<Requester> requester_;
   std::optional<UnreliableRequester> unreliable_requester_;
+  Pacer pacer_;
+  Instant next_notice_;
+  bool owes_notice_ = false;
   bool has_heard_from_peer_ = false;
   bool responds_first_ = true;
 };

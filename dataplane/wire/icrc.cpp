@@ -86,9 +86,10 @@ Icrc compute_icrc(const Grh& grh, ConstBytes packet) noexcept {
 
 Icrc compute_icrc(const Path& path, Flow flow, ConstBytes packet) noexcept {
   const UdpHeader udp = make_udp_header(flow.source_port, packet.size());
-  return path.source.is_ipv4()
-             ? compute_icrc(make_ipv4_header(path, flow.ipv4_id, packet.size()), udp, packet)
-             : compute_icrc(make_ipv6_header(path, packet.size()), udp, packet);
+  return path.source.is_ipv4() ? compute_icrc(make_ipv4_header(path, flow.ipv4_id, packet.size(),
+                                                               IpChecksum::kOffloaded),
+                                              udp, packet)
+                               : compute_icrc(make_ipv6_header(path, packet.size()), udp, packet);
 }
 
 // A CRC is linear: the difference between two CRCs is the CRC of the difference between their

@@ -28,6 +28,12 @@ struct Path {
   RoceVersion version = RoceVersion::kV2;
   std::array<uint8_t, 3> unused{};
 
+  // The ECN field is the low bits of the traffic class (RFC 3168, 5).
+  static constexpr uint8_t kEcnCapable = 0b10;
+  static constexpr uint8_t kCongested = 0b11;
+  bool has_ecn() const noexcept { return (traffic_class & kCongested) != 0; }
+  bool is_congested() const noexcept { return (traffic_class & kCongested) == kCongested; }
+
   bool is_v1() const noexcept { return version == RoceVersion::kV1; }
   bool has_ipv4_header() const noexcept { return !is_v1() && source.is_ipv4(); }
   // The GID of an IP multicast group. A GRH needs one that starts with 0xff, and Linux's choice for

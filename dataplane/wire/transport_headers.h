@@ -14,6 +14,7 @@ struct Bth {  // Base Transport Header: 9.2
   static constexpr uint8_t kSolicited = 0x80;
   static constexpr uint8_t kMigrated = 0x40;
   static constexpr uint8_t kAckRequest = 0x80;
+  static constexpr uint8_t kBackwardCongestion = 0x40;
 
   Opcode opcode;
   uint8_t se_m_pad_tver = kMigrated;

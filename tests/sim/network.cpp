@@ -72,10 +72,16 @@ void Network::inject(const wire::Path& path, Data bytes) {
 
 void Network::carry(Transmission transmission) {
   transmission.time = now_;
+  wire::Path& path = transmission.path;
+  const Duration backlog = backlog_of(path.destination);
+  busy_until_[path.destination] = now_ + backlog + conditions_.packet_time;
+  if (path.has_ecn() && backlog > conditions_.marks_above * conditions_.packet_time) {
+    path.traffic_class |= wire::Path::kCongested;
+  }
   const Transmission& sent = history_.emplace_back(std::move(transmission));
   if ((hook_ && hook_(sent) == Fate::kDrop) || random_.chance(conditions_.loss)) return;
   const auto detour = [&] { return conditions_.detour * (1 + random_.below(1000)) / 1000; };
-  const Instant due = now_ + conditions_.delay;
+  const Instant due = now_ + backlog + conditions_.delay;
   in_flight_.emplace(random_.chance(conditions_.reordering) ? due + detour() : due, &sent);
   if (random_.chance(conditions_.duplication)) in_flight_.emplace(due + detour(), &sent);
 }

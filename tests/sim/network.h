@@ -27,6 +27,10 @@ struct Conditions {
   Duration delay = 5us;
   Duration detour = 50us;  // The most that a reordered packet, or a duplicate, is late.
   size_t room = std::numeric_limits<size_t>::max();  // For the packets on their way from one port.
+  // A switch port before each address takes this long for a packet, and marks those that find more
+  // than so many waiting.
+  Duration packet_time{};
+  unsigned marks_above = std::numeric_limits<unsigned>::max();
 };
 
 // A packet as it left its sender.
@@ -110,6 +114,11 @@ class Network {
   Conditions& conditions() { return conditions_; }
   Random& random() { return random_; }
 
+  // How long a packet for that address would now wait in the switch.
+  Duration backlog_of(const wire::Gid& address) {
+    return std::max(busy_until_[address], now_) - now_;
+  }
+
   void set_hook(Hook hook) { hook_ = std::move(hook); }
   // Sets a hook that drops the first `count` of the packets that are chosen.
   void drop(unsigned count, std::function<bool(const wire::Packet&)> is_chosen);
@@ -136,6 +145,7 @@ class Network {
   Instant now_{1h};
   Hook hook_;
   std::vector<Port*> ports_;
+  std::map<wire::Gid, Instant> busy_until_;
   std::deque<Transmission> history_;
   std::deque<Transmission> injected_;
   std::multimap<Instant, const Transmission*> in_flight_;

@@ -23,17 +23,27 @@ def over_memif(lab, keys=''):
 
 def over_lossy_bridge(lab, link, percent):
     """The bridge drops that share of the RoCE packets, one at a time."""
+    switch, ends = over_bridge(lab, link)
+    for port in 'port1', 'port2':
+        add_rule(switch, port, f'numgen random mod 100 < {percent} drop')
+    return ends
+
+
+def add_rule(switch, port, rule):
+    switch.run(['nft', f'''table netdev roce {{ chain {port} {{
+        type filter hook ingress device {port} priority 0; udp dport 4791 {rule}
+    }}; }}'''])
+
+
+def over_bridge(lab, link):
+    """Returns the switch too. Host N is on its `portN`."""
     switch, hosts = lab.host(), (lab.host(), lab.host())
     switch.ip('link add switch up type bridge mcast_snooping 0')
     for number, host in enumerate(hosts, 1):
         lab.cable(host, 'net0', switch, f'port{number}')
         switch.ip(f'link set port{number} master switch')
         host.ip(f'addr add 10.9.0.{number}/24 dev net0')
-        switch.run(['nft', f'''table netdev loss {{ chain port{number} {{
-            type filter hook ingress device port{number} priority 0
-            udp dport 4791 numgen random mod 100 < {percent} drop
-        }}; }}'''])
-    return [host.softrnic(SPECS[link]).keep() for host in hosts]
+    return switch, [host.softrnic(SPECS[link]).keep() for host in hosts]
 
 
 def device_of(run):

@@ -10,3 +10,6 @@ target_link_libraries(verbs_test PRIVATE verbs_bench PkgConfig::rdmacm GTest::gt
 
 add_executable(verbs_peer peer.cpp)
 target_link_libraries(verbs_peer PRIVATE verbs_bench)
+
+add_executable(last_gasp last_gasp.cpp)
+target_link_libraries(last_gasp PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs)

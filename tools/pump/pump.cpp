@@ -1,5 +1,6 @@
 #include "tools/pump/pump.h"
 
+#include <mutex>
 #include "base/scheduling.h"
 #include "control/device_spec.h"
 #include "control/pump_protocol.h"
@@ -18,28 +19,35 @@ constexpr Duration kSpinTime = 20us;
 constexpr Duration kLongestNap = 1ms;
 constexpr Duration kFarewell = 500ms;
 
-link::dpdk::DpdkLink::Config link_config(const Message& start, const std::string& scratch) {
-  const auto fixed = start.fixed<control::PumpStart>();
-  const auto spec = control::DeviceSpec::parse(start.text<control::PumpStart>());
-  return {spec.netdevs.at(fixed.port - 1), spec.devargs,          scratch, fixed.device, fixed.port,
-          spec.roce != Roce::kV1,          spec.roce != Roce::kV2};
-}
+// So many within a nap come from an engine that is polling steadily.
+constexpr unsigned kSteadyPolls = 16;
 
 }  // namespace
 
-Pump::Pump(const Fd& daemon, Message start, const std::string& scratch)
+std::unique_ptr<link::dpdk::Port> open_port(Message& start, const std::string& scratch) {
+  const auto fixed = start.fixed<control::PumpStart>();
+  const auto spec = control::DeviceSpec::parse(start.text<control::PumpStart>());
+  return std::make_unique<link::dpdk::Port>(
+      link::dpdk::Port::Config{spec.netdevs.at(fixed.port - 1), spec.devargs, scratch, fixed.device,
+                               fixed.port, spec.queues, spec.roce != Roce::kV1,
+                               spec.roce != Roce::kV2},
+      start.fds.size() > 2 ? std::move(start.fds[2]) : Fd());
+}
+
+Pump::Pump(const Fd& daemon, Message start, link::dpdk::Port& port, uint16_t queue, SpinLock& lock)
     : daemon_(daemon),
+      lock_(lock),
       memory_(std::move(start.fds.at(0))),
       rings_(memory_, start.fixed<control::PumpStart>().slot, std::move(start.fds.at(1))),
-      port_(link_config(start, scratch), rings_.counters(), [this](const link::NextHopKey& key) {
+      queue_(port, queue, rings_.counters(), [this](const link::NextHopKey& key) {
         send(daemon_, Message::of(control::NextHopQuery{key}));
       }) {}
 
 void Pump::ToWire::deliver(const wire::Path& path, ConstBytes packet) noexcept {
-  std::byte* buffer = pump.port_.reserve(path, wire::peek_destination(packet), packet.size());
+  std::byte* buffer = pump.queue_.reserve(path, wire::peek_destination(packet), packet.size());
   if (buffer == nullptr) return pump.rings_.counters().count(LinkKind::kDpdk, Traffic::kTxDropped);
   std::memcpy(buffer, packet.data(), packet.size());
-  pump.port_.commit();
+  pump.queue_.commit();
 }
 
 void Pump::ToRings::deliver(const wire::Path& arrival, ConstBytes packet) noexcept {
@@ -50,9 +58,9 @@ void Pump::ToRings::deliver(const wire::Path& arrival, ConstBytes packet) noexce
 
 // While the port is full the rings are left unread, which holds their writers back.
 size_t Pump::move_packets() noexcept {
-  size_t moved = port_.has_backlog() ? 0 : rings_.receive(to_wire_);
-  port_.flush();
-  moved += port_.receive(to_rings_);
+  size_t moved = queue_.has_backlog() ? 0 : rings_.receive(to_wire_);
+  queue_.flush();
+  if (!is_borrowed_) moved += queue_.receive(to_rings_);
   rings_.flush();
   return moved;
 }
@@ -60,46 +68,54 @@ size_t Pump::move_packets() noexcept {
 void Pump::run() {
   ask_for_prompt_wakeups();
   take_message();  // The interfaces, without which no packet has a way.
-  Instant last_packet;
-  Instant next_chores;
   while (!is_dismissed_) {
-    const bool has_moved = move_packets() > 0;
-    const Instant now = Clock::now();
-    if (has_moved) last_packet = now;
-    const Duration idle = now - last_packet;
-    if (idle < kSpinTime && now < next_chores) continue;
-
-    Instant deadline = port_.maintain(now);
-    if (idle < kSpinTime) {
-      deadline = now;
-    } else {
-      // A port that cannot wake us is looked at less often the longer it has been quiet.
-      if (port_.rx_fd() < 0 || port_.has_backlog()) {
-        deadline = std::min(deadline, now + std::min(idle / 4, kLongestNap));
-      }
-      rings_.want_doorbell(true);
-      if (move_packets() > 0) deadline = last_packet = now;
-    }
-    wait(std::min(deadline, port_.maintain(now)));
-    rings_.want_doorbell(false);
-    next_chores = Clock::now() + kChoresInterval;
+    if (const auto deadline = take_turn()) wait(*deadline);
   }
+  const std::lock_guard lock(lock_);
   for (const Instant give_up = Clock::now() + kFarewell; Clock::now() < give_up;) {
-    if (!port_.has_backlog() && rings_.receive(to_wire_) == 0) break;
-    port_.flush();
+    if (!queue_.has_backlog() && rings_.receive(to_wire_) == 0) break;
+    queue_.flush();
   }
+}
+
+std::optional<Instant> Pump::take_turn() {
+  const std::lock_guard lock(lock_);
+  const Instant now = Clock::now();
+  is_borrowed_ = borrowed_polls_ >= kSteadyPolls;
+  if (is_borrowed_ || now >= borrowed_polls_lapse_) {
+    borrowed_polls_ = 0;
+    borrowed_polls_lapse_ = now + kLongestNap;
+  }
+  if (move_packets() > 0) last_packet_ = now;
+  const Duration idle = now - last_packet_;
+  if (idle < kSpinTime && now < next_chores_) return std::nullopt;
+  if (idle < kSpinTime) return std::min(now, queue_.maintain(now));
+
+  // A port that cannot wake us is looked at less often the longer it has been quiet.
+  Instant deadline = is_borrowed_ ? now + kLongestNap : kNever;
+  if (!is_borrowed_ && (queue_.rx_fd() < 0 || queue_.has_backlog())) {
+    deadline = now + std::min(idle / 4, kLongestNap);
+  }
+  rings_.want_doorbell(true);
+  if (move_packets() > 0) deadline = last_packet_ = now;
+  return std::min(deadline, queue_.maintain(now));
 }
 
 void Pump::wait(Instant deadline) {
   std::array<pollfd, 4> fds{{{daemon_.get(), POLLIN},
                              {rings_.doorbell(), POLLIN},
-                             {port_.twin_fd(), POLLIN},
-                             {port_.rx_fd(), POLLIN}}};
-  if (sys::poll_until(fds, deadline) <= 0) return;
+                             {queue_.twin_fd(), POLLIN},
+                             {is_borrowed_ ? -1 : queue_.rx_fd(), POLLIN}}};
+  sys::poll_until(fds, deadline);
+  rings_.want_doorbell(false);
+  next_chores_ = Clock::now() + kChoresInterval;
   const auto& [daemon, doorbell, twin, port] = fds;
   if (daemon.revents != 0) take_message();
   if (doorbell.revents != 0) rings_.silence_doorbell();
-  if ((twin.revents & POLLIN) != 0) port_.forward_from_twin();
+  if ((twin.revents & POLLIN) != 0) {
+    const std::lock_guard lock(lock_);
+    queue_.forward_from_twin();
+  }
   if ((port.revents & POLLERR) != 0) {  // The netdev went down. Reading the error clears it.
     int error = 0;
     socklen_t size = sizeof error;
@@ -109,16 +125,17 @@ void Pump::wait(Instant deadline) {
 
 void Pump::take_message() {
   const auto message = control::receive(daemon_);
+  const std::lock_guard lock(lock_);
   if (!message) {
     is_dismissed_ = true;
   } else if (message->is<control::NextHopAnswer>()) {
     const auto answer = message->fixed<control::NextHopAnswer>();
-    if (answer.is_known) port_.set_next_hop(answer.key, answer.hop);
+    if (answer.is_known) queue_.set_next_hop(answer.key, answer.hop);
   } else if (message->is<control::PumpInterfaces>()) {
     const ConstBytes bytes = message->tail<control::PumpInterfaces>();
     std::vector<link::Interface> interfaces(bytes.size() / sizeof(link::Interface));
     std::ranges::copy(bytes, std::as_writable_bytes(std::span(interfaces)).begin());
-    port_.set_interfaces(std::move(interfaces), message->fixed<control::PumpInterfaces>().mtu);
+    queue_.set_interfaces(std::move(interfaces), message->fixed<control::PumpInterfaces>().mtu);
   }
 }
 

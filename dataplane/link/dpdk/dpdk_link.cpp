@@ -1,7 +1,5 @@
 #include "dataplane/link/dpdk/dpdk_link.h"
 
-#include <net/if.h>
-
 #include <algorithm>
 
 namespace softrnic::link::dpdk {
@@ -19,35 +17,16 @@ std::byte* data_of(rte_mbuf* frame) { return rte_pktmbuf_mtod(frame, std::byte*)
 
 void set_size(rte_mbuf* frame, size_t size) { frame->pkt_len = frame->data_len = size; }
 
-std::optional<TapTwin> make_twin(const DpdkLink::Config& config) {
-  if (config.devargs.empty()) return std::nullopt;
-  if (::if_nametoindex(config.netdev.c_str()) == 0) return TapTwin(config.netdev);
-  if (config.devargs.starts_with("net_af_xdp") &&
-      config.devargs.find("xdp_prog=") == std::string::npos) {
-    fail(EINVAL,
-         "af_xdp would take ARP and all else from Linux: give netdev= a new name, for a TAP twin, "
-         "or give xdp_prog= a filter for RoCE");
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
-DpdkLink::DpdkLink(const Config& config, Counters& counters, NextHopCache::Ask ask)
-    : config_(config),
+DpdkLink::DpdkLink(Port& port, uint16_t queue, Counters& counters, NextHopCache::Ask ask)
+    : config_(port.config),
+      twin_(port.twin.get()),
+      port_(port.ethdev),
+      queue_(queue),
       counters_(counters),
-      twin_(make_twin(config)),
-      port_(config.devargs.empty() ? Ethdev::af_packet_on(config.netdev) : config.devargs,
-            config.scratch),
       next_hops_(std::move(ask)),
       discarded_(wire::kMaxPacketSize) {
-  if (twin_) {
-    twin_->set_mac(port_.mac());
-    twin_->set_carrier(port_.has_carrier());
-  } else if (port_.ifindex() != ::if_nametoindex(config.netdev.c_str())) {
-    fail(EEXIST, "{} exists and is not this DPDK port's own netdev: give the TAP twin another name",
-         config.netdev);
-  }
   outgoing_.reserve(2 * kMaxOutgoing);
 }
 
@@ -99,7 +78,7 @@ void DpdkLink::enqueue(rte_mbuf* frame, const NextHop& hop) noexcept {
 
 void DpdkLink::flush() noexcept {
   if (outgoing_.empty()) return;
-  const size_t sent = port_.transmit(outgoing_);
+  const size_t sent = port_.transmit(queue_, outgoing_);
   outgoing_.erase(outgoing_.begin(), outgoing_.begin() + static_cast<ptrdiff_t>(sent));
   if (sent > 0) stalled_since_ = kNever;
 }
@@ -112,7 +91,7 @@ void DpdkLink::drop(std::vector<rte_mbuf*>& frames) noexcept {
 
 size_t DpdkLink::receive(PacketSink& sink) noexcept {
   std::array<rte_mbuf*, kRxBurst> frames;
-  const size_t count = port_.receive(frames);
+  const size_t count = port_.receive(queue_, frames);
   for (rte_mbuf* frame : std::span(frames).first(count)) {
     if (rte_pktmbuf_linearize(frame) == 0) take_frame(frame, sink);
   }
@@ -131,7 +110,7 @@ void DpdkLink::take_frame(rte_mbuf* received, PacketSink& sink) noexcept {
   const auto frame = wire::parse_frame(link, is_checked ? kOffloaded : kInSoftware);
   const Interface* interface = find_interface(link);
   if (interface == nullptr || (!frame && frame.error() == wire::FrameError::kNotRoce)) {
-    if (twin_) twin_->write(bytes);
+    if (twin_ != nullptr) twin_->write(bytes);
     return;
   }
   if (!frame) {
@@ -144,7 +123,7 @@ void DpdkLink::take_frame(rte_mbuf* received, PacketSink& sink) noexcept {
   wire::Path arrival = frame->path;
   arrival.ifindex = interface->ifindex;
   arrival.device = config_.device;
-  arrival.port = config_.port;
+  arrival.port = config_.number;
   counters_.count_received(LinkKind::kDpdk, frame->packet.size());
   sink.deliver(arrival, frame->packet);
 }
@@ -160,8 +139,9 @@ const Interface* DpdkLink::find_interface(const wire::LinkHeader& link) const no
 void DpdkLink::set_interfaces(std::vector<Interface> interfaces, uint32_t mtu) {
   interfaces_ = std::move(interfaces);
   next_hops_.doubt_all();
+  if (!keeps_port()) return;
   port_.set_mtu(mtu);
-  if (!twin_) return;  // A kernel driver keeps the filters of its port itself.
+  if (twin_ == nullptr) return;  // A kernel driver keeps the filters of its port itself.
   port_.set_promiscuous(std::ranges::any_of(
       interfaces_,
       [own = port_.mac()](const Interface& interface) { return interface.mac != own; }));
@@ -172,7 +152,8 @@ void DpdkLink::set_next_hop(const NextHopKey& key, const NextHop& hop) {
 }
 
 void DpdkLink::forward_from_twin() noexcept {
-  for (size_t count = 0; twin_ && count < kRxBurst && outgoing_.size() < kMaxOutgoing; ++count) {
+  for (size_t count = 0; twin_ != nullptr && count < kRxBurst && outgoing_.size() < kMaxOutgoing;
+       ++count) {
     rte_mbuf* frame = port_.allocate();
     const size_t size = frame != nullptr ? twin_->read({data_of(frame), port_.frame_room()}) : 0;
     if (size == 0) return rte_pktmbuf_free(frame);
@@ -183,9 +164,10 @@ void DpdkLink::forward_from_twin() noexcept {
 
 Instant DpdkLink::maintain(Instant now) {
   std::vector<rte_mbuf*> expired;
-  const Instant next = std::min(port_.maintain(now), next_hops_.maintain(now, expired));
+  const Instant next =
+      std::min(keeps_port() ? port_.maintain(now) : kNever, next_hops_.maintain(now, expired));
   drop(expired);
-  if (twin_) twin_->set_carrier(port_.has_carrier());
+  if (keeps_port() && twin_ != nullptr) twin_->set_carrier(port_.has_carrier());
   stalled_since_ = has_backlog() ? std::min(stalled_since_, now) : kNever;
   if (has_backlog() && now - stalled_since_ > kStallPatience) drop(outgoing_);
   return next;

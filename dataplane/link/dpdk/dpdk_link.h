@@ -2,32 +2,21 @@
 
 #include <poll.h>
 
-#include <optional>
 #include <vector>
 
 #include "dataplane/link/counters.h"
-#include "dataplane/link/dpdk/ethdev.h"
 #include "dataplane/link/dpdk/next_hop_cache.h"
-#include "dataplane/link/dpdk/tap_twin.h"
+#include "dataplane/link/dpdk/port.h"
 #include "dataplane/link/link.h"
 #include "dataplane/wire/frame.h"
 
 namespace softrnic::link::dpdk {
 
-// RoCE on a DPDK port: it builds and checks whole frames, and leaves all others to Linux.
+// RoCE on one queue of a DPDK port: it builds and checks whole frames, and leaves all others to
+// Linux.
 class DpdkLink final : public Link {
  public:
-  struct Config {
-    std::string netdev;
-    std::string devargs;  // Empty for af_packet on the netdev.
-    std::string scratch;
-    wire::DeviceId device = 0;
-    uint8_t port = 1;
-    bool has_v2 = true;
-    bool has_v1 = false;
-  };
-
-  DpdkLink(const Config& config, Counters& counters, NextHopCache::Ask ask);
+  DpdkLink(Port& port, uint16_t queue, Counters& counters, NextHopCache::Ask ask);
 
   std::byte* reserve(const wire::Path& path, wire::Qpn destination, size_t size) noexcept override;
   void commit() noexcept override;
@@ -44,22 +33,26 @@ class DpdkLink final : public Link {
   void forward_from_twin() noexcept;
   // Returns when to call again.
   Instant maintain(Instant now);
+  bool has_new_next_hop() const noexcept { return next_hops_.has_news(); }
 
   // Either is -1 if there is none. Without the first, the port must be polled.
-  int rx_fd() const { return port_.rx_fd(); }
-  int twin_fd() const { return twin_ ? twin_->fd() : -1; }
+  int rx_fd() const { return port_.rx_fd(queue_); }
+  int twin_fd() const { return keeps_port() && twin_ != nullptr ? twin_->fd() : -1; }
 
  private:
+  // The first queue also looks after the link, the MTU and the twin.
+  bool keeps_port() const noexcept { return queue_ == 0; }
   bool fits_reserved() const noexcept;
   void take_frame(rte_mbuf* received, PacketSink& sink) noexcept;
   const Interface* find_interface(const wire::LinkHeader& link) const noexcept;
   void enqueue(rte_mbuf* frame, const NextHop& hop) noexcept;
   void drop(std::vector<rte_mbuf*>& frames) noexcept;
 
-  Config config_;
+  const Port::Config& config_;
+  TapTwin* twin_;
+  Ethdev& port_;
+  uint16_t queue_;
   Counters& counters_;
-  std::optional<TapTwin> twin_;
-  Ethdev port_;
   NextHopCache next_hops_;
   std::vector<Interface> interfaces_;
   std::vector<rte_mbuf*> outgoing_;

@@ -4,10 +4,14 @@
 #include <rte_log.h>
 #include <sched.h>
 
+#include <rte_lcore.h>
+#include <sys/un.h>
+#include <filesystem>
 #include <mutex>
 #include <vector>
 
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/scheduling.h"
 #include "dataplane/link/dpdk/pci.h"
@@ -28,25 +32,51 @@ ssize_t on_log(void* /*cookie*/, const char* text, size_t size) {
   return static_cast<ssize_t>(size);
 }
 
+// A memif server that was killed has left its socket, and DPDK would not take the name again.
+void remove_dead_socket(const std::string& devargs) {
+  constexpr std::string_view kKey = ",socket=";
+  const size_t key = devargs.find(kKey);
+  if (!devargs.starts_with("net_memif") || key == std::string::npos) return;
+  const size_t start = key + kKey.size();
+  sockaddr_un name{.sun_family = AF_UNIX};
+  devargs.substr(start, devargs.find(',', start) - start)
+      .copy(name.sun_path, sizeof name.sun_path - 1);
+  // A live socket refuses another type for being that, and sees no connection.
+  const Fd probe(sys::socket(AF_UNIX, SOCK_DGRAM));
+  if (sys::connect(probe.get(), &name, sizeof name) != 0 && errno == ECONNREFUSED &&
+      std::filesystem::is_socket(name.sun_path)) {
+    ::unlink(name.sun_path);
+  }
+}
+
 }  // namespace
 
-Eal::Eal(const std::string& devargs, const std::string& scratch) {
+Eal::Eal(const std::string& devargs, const std::string& scratch, unsigned queues) {
+  if (rte_lcore_count() != 0) {
+    fail(EBUSY, "DPDK is running in this process already: leave out exclusive=1");
+  }
+  const char* inherited = std::getenv("RUNTIME_DIRECTORY");
+  const std::string directory = inherited != nullptr ? inherited : "";
   ::setenv("RUNTIME_DIRECTORY", scratch.c_str(), 1);
   rte_openlog_stream(::fopencookie(nullptr, "w", {.write = on_log}));
 
+  if (devargs.find("role=server") != std::string::npos) remove_dead_socket(devargs);
   std::vector<std::string> words{"softrnic-pump", "--no-telemetry",
                                  fmt::format("--lcores=0@{}", ::sched_getcpu())};
   if (is_pci(devargs)) {
     check_pci_setup(devargs);
     words.insert(words.end(), {"--in-memory", "--allow", devargs});
   } else {
-    words.insert(words.end(),
-                 {"--no-huge", "-m", "64", "--no-shconf", "--no-pci", "--vdev", devargs});
+    words.insert(words.end(), {"--no-huge", "-m", std::to_string(64 * queues), "--no-shconf",
+                               "--no-pci", "--vdev", devargs});
   }
   std::vector<char*> arguments;
   arguments.reserve(words.size());
   for (std::string& word : words) arguments.push_back(word.data());
-  if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
+  const int result = rte_eal_init(static_cast<int>(arguments.size()), arguments.data());
+  directory.empty() ? ::unsetenv("RUNTIME_DIRECTORY")
+                    : ::setenv("RUNTIME_DIRECTORY", directory.c_str(), 1);
+  if (result < 0) {
     fail(EIO, "DPDK cannot start with '{}' ({}): {}", devargs, first_complaint(), advice(devargs));
   }
   unpin_thread();

@@ -8,7 +8,7 @@ namespace softrnic::link::dpdk {
 class Eal {
  public:
   // `scratch` is a folder for the files that DPDK makes.
-  Eal(const std::string& devargs, const std::string& scratch);
+  Eal(const std::string& devargs, const std::string& scratch, unsigned queues);
   Eal(const Eal&) = delete;
   Eal& operator=(const Eal&) = delete;
   ~Eal();

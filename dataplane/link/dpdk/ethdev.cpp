@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <rte_ethdev.h>
 
+#include <mutex>
 #include <thread>
 
 #include "base/fault_guard.h"
@@ -34,32 +35,9 @@ void check_step(int result, std::string_view action) {
   fail(-result, "DPDK cannot {}: {} ({})", action, describe_errno(-result), Eal::first_complaint());
 }
 
-// The af_packet driver has no interrupts, and does not say which socket is its own.
-int find_packet_socket() {
-  constexpr int kLastLikelyFd = 255;
-  for (int fd = 0; fd <= kLastLikelyFd; ++fd) {
-    int domain = 0;
-    socklen_t size = sizeof domain;
-    if (::getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) != 0 || domain != AF_PACKET)
-      continue;
-    const int yes = 1;
-    ::setsockopt(fd, SOL_PACKET, PACKET_IGNORE_OUTGOING, &yes, sizeof yes);
-    return fd;
-  }
-  return -1;
-}
-
-// When its peer leaves, memif unmaps the rings from another thread, even under a burst.
-template <typename Burst>
-size_t run_burst(bool is_memif, Burst burst) {
-  if (!is_memif) return burst();
-  size_t count = 0;
-  return survives_faults([&] { count = burst(); }) ? count : 0;
-}
-
 }  // namespace
 
-std::string Ethdev::af_packet_on(const std::string& netdev) {
+std::string Ethdev::af_packet_on(const std::string& netdev, uint16_t queues) {
   // TCP_REPAIR changes nothing here, and takes CAP_NET_ADMIN over this network namespace.
   const Fd tcp(sys::socket(AF_INET, SOCK_STREAM));
   const bool is_admin = set_option(tcp, IPPROTO_TCP, TCP_REPAIR, 1) == 0 || errno != EPERM;
@@ -68,12 +46,12 @@ std::string Ethdev::af_packet_on(const std::string& netdev) {
          "link=dpdk on {} needs CAP_NET_RAW and CAP_NET_ADMIN: run as root, or use link=socket",
          netdev);
   }
-  return fmt::format("net_af_packet0,iface={},framesz={},blocksz={},framecnt={}", netdev,
-                     kFrameRoom, kFrameRoom * 16, kDescriptors);
+  return fmt::format("net_af_packet0,iface={},framesz={},blocksz={},framecnt={},qpairs={}", netdev,
+                     kFrameRoom, kFrameRoom * 16, kDescriptors, queues);
 }
 
-Ethdev::Ethdev(const std::string& devargs, const std::string& scratch)
-    : eal_(devargs, scratch), id_(rte_eth_find_next(0)) {
+Ethdev::Ethdev(const std::string& devargs, const std::string& scratch, uint16_t queues)
+    : eal_(devargs, scratch, queues), id_(rte_eth_find_next(0)), queues_(queues) {
   rte_eth_dev_info info{};
   if (rte_eth_dev_info_get(id_, &info) != 0) {
     fail(ENODEV, "DPDK finds no Ethernet port in '{}' ({}): {}", devargs, Eal::first_complaint(),
@@ -81,7 +59,7 @@ Ethdev::Ethdev(const std::string& devargs, const std::string& scratch)
   }
   const std::string_view driver = info.driver_name;
   ifindex_ = info.if_index;
-  if (driver == "net_af_packet") rx_fd_ = find_packet_socket();
+  if (driver == "net_af_packet") find_packet_sockets();
   is_memif_ = driver == "net_memif";
   dials_ = is_memif_ && devargs.find("role=server") == std::string::npos &&
            devargs.find("role=master") == std::string::npos;
@@ -89,6 +67,8 @@ Ethdev::Ethdev(const std::string& devargs, const std::string& scratch)
 
   try {
     const bool is_bifurcated = ifindex_ != 0 && is_pci(devargs);
+    const unsigned most = is_bifurcated ? 1 : std::min(info.max_rx_queues, info.max_tx_queues);
+    if (queues > most) fail(EINVAL, "queues cannot be {}: this port has {}", queues, most);
     if (is_bifurcated) isolate_port(id_);
     make_pool(driver == "net_af_xdp");
     configure(info);
@@ -112,11 +92,26 @@ Ethdev::~Ethdev() {
   rte_eth_dev_close(id_);
 }
 
+// The af_packet driver has no interrupts, and does not say which sockets are its own.
+void Ethdev::find_packet_sockets() {
+  constexpr int kLastLikelyFd = 1023;
+  auto queue = queues_.begin();
+  for (int fd = 0; fd <= kLastLikelyFd && queue != queues_.end(); ++fd) {
+    int domain = 0;
+    socklen_t size = sizeof domain;
+    if (::getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) != 0 || domain != AF_PACKET)
+      continue;
+    const int yes = 1;
+    ::setsockopt(fd, SOL_PACKET, PACKET_IGNORE_OUTGOING, &yes, sizeof yes);
+    queue++->rx_fd = fd;
+  }
+}
+
 void Ethdev::make_pool(bool is_xdp) {
   if (is_xdp) frame_room_ = kXdpFrameRoom;
-  pool_ = rte_pktmbuf_pool_create("frames", is_xdp ? kXdpMbufs : kMbufs, kMbufCache, 0,
-                                  RTE_PKTMBUF_HEADROOM + frame_room_ + (is_xdp ? kXdpHeadroom : 0),
-                                  rte_eth_dev_socket_id(id_));
+  pool_ = rte_pktmbuf_pool_create(
+      "frames", queues_.size() * (is_xdp ? kXdpMbufs : kMbufs), kMbufCache, 0,
+      RTE_PKTMBUF_HEADROOM + frame_room_ + (is_xdp ? kXdpHeadroom : 0), rte_eth_dev_socket_id(id_));
   check_step(pool_ != nullptr ? 0 : -rte_errno, "allocate packet buffers");
 }
 
@@ -127,13 +122,32 @@ void Ethdev::configure(const rte_eth_dev_info& info) {
   settings.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM;
   settings.txmode.offloads = info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
   computes_ip_checksums_ = settings.txmode.offloads != 0;
-  check_step(rte_eth_dev_configure(id_, 1, 1, &settings), "configure the port");
+  // Each connection has its own UDP source port, and so keeps to one queue.
+  const auto count = static_cast<uint16_t>(queues_.size());
+  const uint64_t hashes = info.flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP);
+  if (count > 1 && hashes != 0) {
+    settings.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+    settings.rx_adv_conf.rss_conf.rss_hf = hashes;
+  }
+  check_step(rte_eth_dev_configure(id_, count, count, &settings), "configure the port");
   uint16_t rx_descriptors = kDescriptors;
   uint16_t tx_descriptors = kDescriptors;
   rte_eth_dev_adjust_nb_rx_tx_desc(id_, &rx_descriptors, &tx_descriptors);
-  check_step(rte_eth_rx_queue_setup(id_, 0, rx_descriptors, node, nullptr, pool_),
-             "set up a queue");
-  check_step(rte_eth_tx_queue_setup(id_, 0, tx_descriptors, node, nullptr), "set up a queue");
+  for (uint16_t queue = 0; queue < count; ++queue) {
+    check_step(rte_eth_rx_queue_setup(id_, queue, rx_descriptors, node, nullptr, pool_),
+               "set up a queue");
+    check_step(rte_eth_tx_queue_setup(id_, queue, tx_descriptors, node, nullptr), "set up a queue");
+  }
+}
+
+int Ethdev::restart(uint32_t mtu) noexcept {
+  for (Queue& queue : queues_) queue.lock.lock();
+  if (is_started_) rte_eth_dev_stop(id_);
+  if (mtu != 0 && rte_eth_dev_set_mtu(id_, mtu) != 0)
+    log::warn("the DPDK port refuses an MTU of {}", mtu);
+  const int result = start();
+  for (Queue& queue : queues_) queue.lock.unlock();
+  return result;
 }
 
 int Ethdev::start() noexcept {
@@ -150,24 +164,30 @@ wire::MacAddress Ethdev::mac() const {
   return std::bit_cast<wire::MacAddress>(address.addr_bytes);
 }
 
-size_t Ethdev::receive(std::span<rte_mbuf*> frames) noexcept {
+// When its peer leaves, memif unmaps the rings from another thread, even under a burst.
+template <typename Burst>
+size_t Ethdev::run_burst(uint16_t queue, Burst burst) noexcept {
+  const std::lock_guard lock(queues_[queue].lock);
   if (!is_started_) return 0;
-  return run_burst(is_memif_,
-                   [&] { return rte_eth_rx_burst(id_, 0, frames.data(), frames.size()); });
+  if (!is_memif_) return burst();
+  size_t count = 0;
+  return survives_faults([&] { count = burst(); }) ? count : 0;
 }
 
-size_t Ethdev::transmit(std::span<rte_mbuf*> frames) noexcept {
-  if (!is_started_) return 0;
-  return run_burst(is_memif_,
-                   [&] { return rte_eth_tx_burst(id_, 0, frames.data(), frames.size()); });
+size_t Ethdev::receive(uint16_t queue, std::span<rte_mbuf*> frames) noexcept {
+  return run_burst(queue,
+                   [&] { return rte_eth_rx_burst(id_, queue, frames.data(), frames.size()); });
+}
+
+size_t Ethdev::transmit(uint16_t queue, std::span<rte_mbuf*> frames) noexcept {
+  return run_burst(queue,
+                   [&] { return rte_eth_tx_burst(id_, queue, frames.data(), frames.size()); });
 }
 
 void Ethdev::set_mtu(uint32_t mtu) noexcept {
   mtu = std::min<uint32_t>(mtu, kLargestMtu);
   if (ifindex_ != 0 || is_memif_ || mtu == 0 || std::exchange(mtu_, mtu) == mtu) return;
-  rte_eth_dev_stop(id_);
-  if (rte_eth_dev_set_mtu(id_, mtu) != 0) log::warn("the DPDK port refuses an MTU of {}", mtu);
-  start();
+  restart(mtu);
 }
 
 void Ethdev::set_promiscuous(bool is_on) const noexcept {
@@ -183,8 +203,7 @@ Instant Ethdev::maintain(Instant now) noexcept {
   rte_eth_link link{};
   is_connected_ = is_started_ && rte_eth_link_get_nowait(id_, &link) == 0 && link.link_status != 0;
   if (dials_ && !is_connected_ && now >= next_dial_) {
-    if (is_started_) rte_eth_dev_stop(id_);
-    next_dial_ = now + (start() == 0 ? 1s : 20ms);
+    next_dial_ = now + (restart() == 0 ? 1s : 20ms);
   }
   return next_look_ = now + (is_connected_ ? 100ms : 5ms);
 }

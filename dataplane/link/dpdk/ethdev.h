@@ -4,22 +4,26 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
+#include "base/bytes.h"
+#include "base/spin_lock.h"
 #include "base/time.h"
 #include "dataplane/link/dpdk/eal.h"
 #include "dataplane/wire/gid.h"
 
 namespace softrnic::link::dpdk {
 
-// The one Ethernet port of this process, with one queue each way. An mbuf holds a frame whole.
+// The one Ethernet port of this process, with a thread for each pair of queues. An mbuf holds a
+// frame whole.
 class Ethdev {
  public:
   static constexpr size_t kFrameRoom = 4352;
 
   // The devargs of a port on a kernel netdev. Throws if this process lacks the privilege.
-  static std::string af_packet_on(const std::string& netdev);
+  static std::string af_packet_on(const std::string& netdev, uint16_t queues);
 
-  Ethdev(const std::string& devargs, const std::string& scratch);
+  Ethdev(const std::string& devargs, const std::string& scratch, uint16_t queues);
   Ethdev(const Ethdev&) = delete;
   Ethdev& operator=(const Ethdev&) = delete;
   ~Ethdev();
@@ -28,7 +32,7 @@ class Ethdev {
   // The index of the port's own kernel netdev, or 0.
   uint32_t ifindex() const { return ifindex_; }
   // Readable when frames have arrived, or -1 if the port must be polled.
-  int rx_fd() const { return rx_fd_; }
+  int rx_fd(uint16_t queue) const { return queues_[queue].rx_fd; }
   // A memif port's peer comes and goes with its programs, so it has one even while it is alone.
   bool has_carrier() const { return is_memif_ || is_connected_; }
   // The largest frame that it takes.
@@ -36,8 +40,8 @@ class Ethdev {
   bool computes_ip_checksums() const { return computes_ip_checksums_; }
 
   rte_mbuf* allocate() noexcept { return rte_pktmbuf_alloc(pool_); }
-  size_t receive(std::span<rte_mbuf*> frames) noexcept;
-  size_t transmit(std::span<rte_mbuf*> frames) noexcept;
+  size_t receive(uint16_t queue, std::span<rte_mbuf*> frames) noexcept;
+  size_t transmit(uint16_t queue, std::span<rte_mbuf*> frames) noexcept;
 
   void set_mtu(uint32_t mtu) noexcept;
   void set_promiscuous(bool is_on) const noexcept;
@@ -45,6 +49,16 @@ class Ethdev {
   Instant maintain(Instant now) noexcept;
 
  private:
+  struct alignas(kCacheLine) Queue {
+    SpinLock lock;  // Held for a burst, and on all queues while the port restarts.
+    int rx_fd = -1;
+  };
+
+  void find_packet_sockets();
+  template <typename Burst>
+  size_t run_burst(uint16_t queue, Burst burst) noexcept;
+  // Returns 0 or a negative errno value. With an `mtu` of 0 that stays as it is.
+  int restart(uint32_t mtu = 0) noexcept;
   void make_pool(bool is_xdp);
   void configure(const rte_eth_dev_info& info);
   int start() noexcept;
@@ -53,7 +67,7 @@ class Ethdev {
   uint16_t id_ = 0;
   rte_mempool* pool_ = nullptr;
   uint32_t ifindex_ = 0;
-  int rx_fd_ = -1;
+  std::vector<Queue> queues_;
   size_t frame_room_ = kFrameRoom;
   bool computes_ip_checksums_ = false;
   bool is_memif_ = false;

@@ -28,6 +28,8 @@ class NextHopCache {
   // Returns the frames that were waiting for it.
   std::vector<rte_mbuf*> learn(const NextHopKey& key, const NextHop& hop);
   void doubt_all() noexcept;
+  // Whether there is a path that it has yet to ask about.
+  bool has_news() const noexcept { return next_due_ == Instant(); }
 
   // Asks what is due, and returns when to call again. Frames that waited in vain go to `expired`.
   Instant maintain(Instant now, std::vector<rte_mbuf*>& expired);

@@ -6,7 +6,7 @@
 #include "base/fd.h"
 #include "dataplane/wire/gid.h"
 
-namespace softrnic::link::dpdk {
+namespace softrnic::link {
 
 // Stands in Linux for a port that Linux cannot see. All frames but RoCE's pass through it, so that
 // addresses, routes, ARP and TCP are the kernel's own. It lasts as long as this object.
@@ -14,6 +14,7 @@ class TapTwin {
  public:
   // Throws, with the remedy, if the netdev cannot be made.
   explicit TapTwin(const std::string& name);
+  explicit TapTwin(Fd made) : fd_(std::move(made)) {}
 
   int fd() const { return fd_.get(); }
   void set_mac(const wire::MacAddress& mac);
@@ -30,4 +31,4 @@ class TapTwin {
   bool has_carrier_ = true;
 };
 
-}  // namespace softrnic::link::dpdk
+}  // namespace softrnic::link

@@ -1,11 +1,11 @@
-#include "dataplane/link/dpdk/tap_twin.h"
+#include "dataplane/link/tap_twin.h"
 
 #include <linux/if_tun.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <sys/ioctl.h>
 
-namespace softrnic::link::dpdk {
+namespace softrnic::link {
 
 TapTwin::TapTwin(const std::string& name)
     : fd_(::open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC)) {
@@ -38,4 +38,4 @@ void TapTwin::set_carrier(bool present) noexcept {
   if (std::exchange(has_carrier_, present) != present) ::ioctl(fd(), TUNSETCARRIER, &carrier);
 }
 
-}  // namespace softrnic::link::dpdk
+}  // namespace softrnic::link

@@ -1,0 +1,128 @@
+"""What is compared with what, and the ratio to reach."""
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import hosts
+import programs
+from hosts import Path
+
+Figure = Callable[[Path], float]
+Site = Callable[[], contextlib.AbstractContextManager[Path]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Baseline:
+    name: str
+    unit: str
+    figure: Figure
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    path: str
+    measure: str
+    site: Site
+    ours: Figure
+    baseline: Baseline
+    target: float | None = None  # An upper bound for a time, else a lower one.
+
+
+TCP_LATENCY = Baseline('qperf tcp_lat', 'us', programs.tcp_microseconds)
+TCP_BANDWIDTH = Baseline('iperf3', 'Gbit/s', programs.tcp_gigabits)
+LINK_GIGABITS = 0.3
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    name: str
+    site: Site
+    devices: Callable[[Path], Path]
+
+    def row(self, measure: str, ours: Figure, baseline: Baseline, target: float | None = None) -> Comparison:
+        return Comparison(self.name, measure, self.site, lambda path: ours(self.devices(path)), baseline, target)
+
+    def latency(self, operation: str, target: float, baseline: Baseline = TCP_LATENCY) -> Comparison:
+        return self.row(f'ib_{operation}_lat 8 B', lambda path: programs.rdma_microseconds(path, operation),
+                        baseline, target)
+
+    def bandwidth(self, operation: str, target: float, baseline: Baseline = TCP_BANDWIDTH,
+                  count: int = 20_000) -> Comparison:
+        return self.row(f'ib_{operation}_bw 64 KiB', lambda path: programs.rdma_gigabits(path, operation, count),
+                        baseline, target)
+
+    def itself(self, name: str, figure: Figure) -> Baseline:
+        return Baseline(name, 'Gbit/s', lambda path: figure(self.devices(path)))
+
+
+def on(name: str, site: Site, spec: str) -> Setting:
+    return Setting(name, site, lambda path: path.softrnic(spec))
+
+
+def host_only() -> Iterator[Comparison]:
+    host = on('host-only', lambda: contextlib.nullcontext(hosts.LOOPBACK), 'name=roce0')
+    yield host.latency('send', 0.2)
+    yield host.latency('send', 2, Baseline('UCX tag_lat', 'us', programs.ucx_microseconds))
+    yield from (host.latency(operation, 0.5) for operation in ('write', 'read'))
+    yield from (host.bandwidth(operation, 3, count=40_000) for operation in ('write', 'read', 'send'))
+    yield host.row('ib_write_bw 8 B', programs.rdma_megamessages,
+                   Baseline('UCX tag_bw', 'M/s', programs.ucx_megamessages), 1)
+    yield host.row('ib_write_bw, 1,024 QPs', lambda path: programs.rdma_gigabits(path, 'write', 32, '-x 0 -q 1024'),
+                   host.itself('one QP', programs.rdma_gigabits), 0.7)
+    yield host.row('ib_write_bw, 10 pairs', lambda path: sum(programs.rdma_gigabits_at_once(path, 10)),
+                   host.itself('one pair', programs.rdma_gigabits))
+    yield host.row('connections', programs.rdma_connections, Baseline('TCP', '/s', programs.tcp_connections))
+
+
+def with_loss(path: Path) -> float:
+    with hosts.losing(1):
+        return single_frames(path)
+
+
+def single_frames(path: Path) -> float:
+    return programs.rdma_gigabits(path, 'write', 1000, '-x 0 -u 14')
+
+
+def evenness(path: Path) -> float:
+    rates = programs.rdma_gigabits_at_once(path, 4)
+    return min(rates) / max(rates)
+
+
+def links() -> Iterator[Comparison]:
+    exclusive = Setting('memif, exclusive', hosts.veth, lambda path: path.over_memif('exclusive=1,'))
+    yield exclusive.bandwidth('write', 2)
+    yield exclusive.latency('send', 0.1)
+    yield Setting('memif, shared', hosts.veth, lambda path: path.over_memif('')).bandwidth('write', 1)
+    yield on('af_packet, veth 9000', lambda: hosts.veth(9000), 'netdev=net0,link=dpdk').bandwidth(
+        'write', 0.8, Baseline('bare DPDK', 'Gbit/s', programs.bare_dpdk_gigabits), 4000)
+    for name, site in ('1500', hosts.veth), ('9000', lambda: hosts.veth(9000)):
+        udp = on(f'UDP, veth {name}', site, 'netdev=net0')
+        yield udp.bandwidth('write', 1.25)
+        yield udp.latency('send', 0.7)
+    iwarp = on('iWARP, veth 1500', hosts.veth, 'transport=iwarp,netdev=net0')
+    yield iwarp.bandwidth('write', 0.8)
+    yield iwarp.latency('send', 0.5)
+    lossy = on('UDP, 1% loss', hosts.bridged, 'netdev=net0')
+    yield lossy.row('ib_write_bw 64 KiB', with_loss, lossy.itself('no loss', single_frames), 0.3)
+    shaper = f'tc -n switch qdisc add dev one root tbf rate {LINK_GIGABITS}gbit burst 64k latency 5ms'
+    slow = on('UDP, tbf', lambda: hosts.bridged(shaper), 'netdev=net0')
+    yield slow.row('four senders, in all', lambda path: sum(programs.rdma_gigabits_at_once(path, 4)),
+                   Baseline('the link', 'Gbit/s', lambda _: LINK_GIGABITS), 0.85)
+    yield slow.row('four senders, least/most', evenness, Baseline('even', '', lambda _: 1), 0.5)
+
+
+def in_guest(driver: str) -> Iterator[Comparison]:
+    """For the inside of the reference VM, where the kernel's device has eth0 and ours the loopback."""
+    kernels = Path((), (), '192.0.2.2')
+    transport = {'rxe': 'roce', 'siw': 'iwarp'}[driver]
+    ours = on(f'in the VM, {transport}', lambda: contextlib.nullcontext(hosts.LOOPBACK), f'transport={transport}')
+
+    def gigabits(path: Path) -> float:
+        return programs.rdma_gigabits(path, count=500)
+
+    def microseconds(path: Path) -> float:
+        return programs.rdma_microseconds(path, 'send', 1000)
+
+    yield ours.row('ib_write_bw 64 KiB', gigabits, Baseline(driver, 'Gbit/s', lambda _: gigabits(kernels)),
+                   3 if driver == 'rxe' else 1)
+    yield ours.row('ib_send_lat 8 B', microseconds, Baseline(driver, 'us', lambda _: microseconds(kernels)), 1)

@@ -1,0 +1,82 @@
+#include "daemon/pump_queue.h"
+
+#include "dataplane/wire/frame.h"
+
+namespace softrnic::daemon {
+
+using control::Message;
+
+Fd PumpQueue::connect(control::PumpStart start, const std::string& spec, int twin) {
+  start.slot = slot();
+  Message message = Message::of(start, control::bytes_of_text(spec));
+  for (const int fd : {services_.memory.file().get(), doorbell_.get(), twin}) {
+    if (fd >= 0) message.fds.push_back(duplicate(fd));
+  }
+  Fd theirs;
+  std::tie(socket_, theirs) = socket_pair(SOCK_SEQPACKET);
+  watch_.emplace(services_.loop, socket_.get(), [this] { on_readable(); });
+  send(socket_, message);
+  return theirs;
+}
+
+void PumpQueue::hang_up() {
+  watch_.reset();
+  socket_.reset();
+}
+
+const netdev::Netdev* PumpQueue::vlan_of(uint32_t ifindex) const {
+  const auto vlans = services_.host.vlans_between(ifindex, ifindex_);
+  return vlans.empty() ? nullptr : vlans.front();
+}
+
+void PumpQueue::tell_interfaces(const netdev::Port& port) {
+  ifindex_ = port.ifindex;
+  if (!is_connected()) return;
+  std::vector<link::Interface> interfaces;
+  for (const uint32_t ifindex : port.netdevs) {
+    const netdev::Netdev* netdev = services_.host.find(ifindex);
+    if (netdev == nullptr || !netdev->is_up()) continue;
+    const netdev::Netdev* vlan = vlan_of(ifindex);
+    interfaces.push_back({ifindex, netdev->mac, vlan != nullptr ? vlan->vlan : uint16_t{0}});
+  }
+  const netdev::Netdev* own = services_.host.find(ifindex_);
+  send(socket_, Message::of(control::PumpInterfaces{own != nullptr ? own->mtu : 0},
+                            std::as_bytes(std::span(interfaces))));
+}
+
+void PumpQueue::on_readable() {
+  const auto message = control::receive(socket_);
+  if (!message) {
+    hang_up();
+  } else if (message->is<control::NextHopQuery>()) {
+    send(socket_, Message::of(find_next_hop(message->fixed<control::NextHopQuery>().key)));
+  }
+}
+
+std::optional<wire::MacAddress> PumpQueue::find_mac(const link::NextHopKey& key) {
+  if (key.destination.is_multicast()) return multicast_mac(key.destination);
+  netdev::Host& host = services_.host;
+  const auto route = host.route({key.destination, key.source, key.ifindex, key.traffic_class});
+  if (!route) return std::nullopt;
+  // Linux sees none of these packets, so it would never check on this neighbour by itself.
+  const netdev::Address next_hop{route->next_hop, key.ifindex};
+  const netdev::Neighbour neighbour = host.neighbour(next_hop);
+  if (neighbour.state != netdev::Neighbour::State::kReachable) netdev::Host::solicit(next_hop);
+  if (neighbour.is_usable()) return neighbour.mac;
+  // The default GID of a RoCE v1 NIC need not be an IPv6 address of its host.
+  return key.version == wire::RoceVersion::kV1 ? embedded_mac(key.destination) : std::nullopt;
+}
+
+control::NextHopAnswer PumpQueue::find_next_hop(const link::NextHopKey& key) {
+  const netdev::Netdev* netdev = services_.host.find(key.ifindex);
+  const auto mac = netdev != nullptr ? find_mac(key) : std::nullopt;
+  if (!mac) return {key};
+  link::NextHop hop{netdev->mac, *mac};
+  if (const netdev::Netdev* vlan = vlan_of(key.ifindex)) {
+    hop.vlan = vlan->vlan;
+    hop.priority = vlan->vlan_priorities[wire::priority_for_tos(key.traffic_class)];
+  }
+  return {key, hop, true};
+}
+
+}  // namespace softrnic::daemon

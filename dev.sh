@@ -84,7 +84,7 @@ run_slow_tests() {
 
 lint() {
   local sources scripts
-  mapfile -t sources < <(git ls-files '*.cpp' '*.h')
+  mapfile -t sources < <(git ls-files '*.c' '*.cpp' '*.h')
   mapfile -t scripts < <(git grep -lE '^#!/bin/(ba)?sh' -- ':!*.py' ':!*.md')
   clang-format-19 --dry-run --Werror "${sources[@]}"
   shellcheck "${scripts[@]}"
@@ -93,6 +93,7 @@ lint() {
   cmake --preset lint --log-level=WARNING >/dev/null
   local tidy=(run-clang-tidy-19 -quiet -j "$(nproc)" -p build/UnifiedSources)
   "${tidy[@]}" "^(?!.*/tests/)"
+  clang-tidy-19 --quiet examples/ctest/*.c --
   # The path-sensitive analyzer takes minutes to walk GoogleTest's macros.
   "${tidy[@]}" -checks='-clang-analyzer-*' /tests/
 }

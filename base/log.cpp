@@ -16,7 +16,7 @@ namespace softrnic::log {
 namespace {
 
 Level level_from_environment() noexcept {
-  constexpr std::array kNames{"off", "error", "warn", "info", "debug"};
+  constexpr std::array kNames{"off", "error", "warn", "info", "debug", "trace"};
   const char* wanted = std::getenv("SOFTRNIC_LOG");
   for (size_t i = 0; wanted != nullptr && i < kNames.size(); ++i) {
     if (::strcasecmp(wanted, kNames[i]) == 0) return static_cast<Level>(i);

@@ -7,8 +7,9 @@
 
 namespace softrnic::log {
 
-// SOFTRNIC_LOG names the last level that is shown: off, error, warn (the default), info or debug.
-enum class Level : uint8_t { kOff, kError, kWarn, kInfo, kDebug };
+// SOFTRNIC_LOG names the last level that is shown: off, error, warn (the default), info, debug
+// or trace.
+enum class Level : uint8_t { kOff, kError, kWarn, kInfo, kDebug, kTrace };
 
 bool enabled(Level level) noexcept;
 

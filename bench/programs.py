@@ -40,8 +40,8 @@ def rdma_gigabits_at_once(path: Path, pairs: int) -> list[float]:
     with contextlib.ExitStack() as servers, concurrent.futures.ThreadPoolExecutor(pairs) as pool:
         for port, command in commands.items():
             servers.enter_context(path.serving(command, port))
-        printed = pool.map(lambda command: output_of(*path.client, *command.split(), path.address), commands.values())
-        return [_last_row(text)[4] * 65536 * 8 / 1000 for text in printed]
+        printed = list(pool.map(lambda line: output_of(*path.client, *line.split(), path.address), commands.values()))
+    return [_last_row(text)[4] * 65536 * 8 / 1000 for text in printed]
 
 
 def tcp_microseconds(path: Path) -> float:

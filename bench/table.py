@@ -1,6 +1,7 @@
 """What is compared with what, and the ratio to reach."""
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 
 import hosts
@@ -95,8 +96,8 @@ def links() -> Iterator[Comparison]:
     yield Setting('memif, shared', hosts.veth, lambda path: path.over_memif('')).bandwidth('write', 1)
     yield on('af_packet, veth 9000', lambda: hosts.veth(9000), 'netdev=net0,link=dpdk').bandwidth(
         'write', 0.8, Baseline('bare DPDK', 'Gbit/s', programs.bare_dpdk_gigabits), 4000)
-    for name, site in ('1500', hosts.veth), ('9000', lambda: hosts.veth(9000)):
-        udp = on(f'UDP, veth {name}', site, 'netdev=net0')
+    for mtu in 1500, 9000:
+        udp = on(f'UDP, veth {mtu}', functools.partial(hosts.veth, mtu), 'netdev=net0')
         yield udp.bandwidth('write', 1.25)
         yield udp.latency('send', 0.7)
     iwarp = on('iWARP, veth 1500', hosts.veth, 'transport=iwarp,netdev=net0')

@@ -22,12 +22,13 @@ class Channel {
 
   using Remark = std::function<void(std::string_view)>;
 
-  Channel(netdev::View view, Signal signal, Remark remark)
-      : view_(std::move(view)), signal_(std::move(signal)), remark_(std::move(remark)) {}
+  Channel(netdev::View view, Signal signal, Remark remark, wire::RunId run)
+      : view_(std::move(view)), signal_(std::move(signal)), remark_(std::move(remark)), run_(run) {}
 
   void remark(std::string_view line) const {
     if (remark_) remark_(line);
   }
+  wire::RunId run() const { return run_; }
   const netdev::View& view() const { return view_; }
 
   void push(QueuedEvent event);
@@ -41,6 +42,7 @@ class Channel {
   netdev::View view_;
   Signal signal_;
   Remark remark_;
+  wire::RunId run_;
   std::deque<QueuedEvent> events_;
   std::unordered_map<Handle, size_t> counts_;  // Spares most ids a search of the queue.
 };

@@ -35,6 +35,7 @@ IbTransport::Connection IbTransport::make_connection(ibv_qp_type type,
 
 IbTransport::Connection& IbTransport::add(Connection connection, Handle owner) {
   connection.owner = owner;
+  sender_.on_concern(connection.agreement.route.path.run = client_->run_of(owner));
   by_owner_[owner] = connection.local_id;
   return connections_[connection.local_id] = connection;
 }
@@ -126,6 +127,7 @@ void IbTransport::request(Handle id, const ib::Input& input, Instant now) {
 
 int IbTransport::apply(Connection& connection, const ib::Input& input, Instant now,
                        std::optional<uint64_t> answering) {
+  sender_.on_concern(connection.path().run);
   const ib::Agreement& agreement = connection.agreement;
   ib::Step step =
       advance(connection.state, input,

@@ -20,6 +20,8 @@ class IbTransport final : public Transport {
     virtual ~Sender() = default;
     // A loopback packet comes back through receive(), but not during this call.
     virtual void send(const wire::Path& path, ConstBytes packet) = 0;
+    // What is being done is for that run. If it is receive(), this comes before any answer.
+    virtual void on_concern(wire::RunId /*run*/) {}
   };
 
   IbTransport(netdev::Resolver& resolver, Sender& sender, uint64_t seed)

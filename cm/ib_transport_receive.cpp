@@ -42,7 +42,9 @@ bool IbTransport::receive(const wire::Path& arrival, ConstBytes packet, Instant 
 }
 
 void IbTransport::answer(const Arrival& arrival, const wire::CmMessage& message) {
-  send(resolver_.reply_to(arrival.path).path, {arrival.transaction_id, message});
+  wire::Path back = resolver_.reply_to(arrival.path).path;
+  back.run = arrival.path.run;
+  send(back, {arrival.transaction_id, message});
 }
 
 void IbTransport::on_message(const Arrival& arrival, const wire::Req& req) {

@@ -19,9 +19,10 @@ void Manager::add_iwarp(Transport& iwarp) {
   iwarp.attach(*this);
 }
 
-ChannelId Manager::open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark) {
+ChannelId Manager::open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark,
+                                wire::RunId run) {
   channels_.emplace(++last_channel_,
-                    Channel(std::move(view), std::move(signal), std::move(remark)));
+                    Channel(std::move(view), std::move(signal), std::move(remark), run));
   return last_channel_;
 }
 

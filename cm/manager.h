@@ -28,7 +28,8 @@ class Manager final : private Transport::Client {
   Manager(netdev::Resolver& resolver, Transport& roce, uint64_t seed);
   void add_iwarp(Transport& iwarp);
 
-  ChannelId open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark = {});
+  ChannelId open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark = {},
+                         wire::RunId run = 0);
   void close_channel(ChannelId channel, Instant now);
   std::optional<Delivery> take_event(ChannelId channel);
   void post_event(const Id& id, Event event) { on_event(id.handle, std::move(event)); }
@@ -89,6 +90,7 @@ class Manager final : private Transport::Client {
 
   Result<Handle, Transport::Refusal> on_call(const Call& call) override;
   void on_event(Handle id, Event event) override;
+  wire::RunId run_of(Handle id) const override { return channels_.at(ids_.at(id).channel).run(); }
   void on_remark(Handle listener, std::string_view line) override;
 
   Handle new_handle();

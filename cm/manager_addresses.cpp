@@ -91,8 +91,8 @@ void Manager::listen(Id& id, uint32_t backlog) {
   require_state(id, id.state == kBound, "only a bound id that does nothing else can listen");
   ports_.check_sole_owner(id);
   if (const netdev::View devices = iwarp_devices_at(id); !devices.empty()) {
-    iwarp_->listen(id.handle,
-                   {id.local, id.own_family_only.value_or(false), id.tos.value_or(0), devices});
+    iwarp_->listen(id.handle, {id.local, id.own_family_only.value_or(false), id.tos.value_or(0),
+                               devices, run_of(id.handle)});
   }
   id.backlog = backlog == 0 ? kMaxBacklog : std::min(backlog, kMaxBacklog);
   id.state = kListening;

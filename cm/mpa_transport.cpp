@@ -33,6 +33,7 @@ void MpaTransport::connect(Handle id, const Call& call, Instant now) {
 }
 
 void MpaTransport::dial(Connection connection, Handle id) {
+  connection.call.route.path.run = client_->run_of(id);
   const Socket socket = connection.socket = by_owner_[id] = tcp_.dial(connection.call);
   connection.owner = id;
   Connection& added = connections_[socket] = std::move(connection);

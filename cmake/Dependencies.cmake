@@ -5,6 +5,7 @@ find_package(CLI11 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
+pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
 pkg_check_modules(mnl REQUIRED IMPORTED_TARGET libmnl)
 
 # The product uses only the headers of these two. At run time it serves whichever copy of the

@@ -15,7 +15,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Most of a file's compile time goes into the standard headers, so a layer is compiled as one.
 option(CMAKE_UNITY_BUILD "Compile the files of a layer together" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 20)
 
 # Most layers end up inside other people's processes, and export nothing there.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)

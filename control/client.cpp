@@ -29,7 +29,7 @@ Fd start_daemon(const FabricDirectory& directory, const FabricDirectory::Claim& 
 }  // namespace
 
 std::unique_ptr<Client> Client::join(const FabricDirectory& directory, const std::string& specs,
-                                     const std::string& command) {
+                                     const std::string& command, wire::RunId run) {
   int starts = 0;
   for (const Instant give_up = Clock::now() + kPatience; Clock::now() < give_up;) {
     Fd socket = directory.connect();
@@ -41,7 +41,7 @@ std::unique_ptr<Client> Client::join(const FabricDirectory& directory, const std
       socket = start_daemon(directory, *claim, command);
     }
     auto client = std::make_unique<Client>(std::move(socket));
-    if (client->introduce({}, specs)) return client;
+    if (client->introduce({.run = run}, specs)) return client;
     std::this_thread::sleep_for(1ms);
   }
   fail(ETIMEDOUT, "the daemon that holds {} does not answer: end it, or use another --fabric",

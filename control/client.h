@@ -13,6 +13,8 @@ namespace softrnic::control {
 // How a run tells its descendants where they are.
 inline constexpr const char* kDevicesVariable = "SOFTRNIC_DEVICES";
 inline constexpr const char* kFabricVariable = "SOFTRNIC_FABRIC";
+inline constexpr const char* kRunVariable = "SOFTRNIC_RUN";
+inline constexpr const char* kStrictVariable = "SOFTRNIC_STRICT";
 
 // The descriptors with which a client starts `softrnic daemon --on-demand`.
 inline constexpr int kDaemonLockFd = 3;
@@ -23,7 +25,7 @@ class Client {
  public:
   // Starts the daemon, as `command`, if there is none.
   static std::unique_ptr<Client> join(const FabricDirectory& directory, const std::string& specs,
-                                      const std::string& command);
+                                      const std::string& command, wire::RunId run = 0);
   // Without devices of its own. Null if no daemon is running.
   static std::unique_ptr<Client> visit(const FabricDirectory& directory);
 

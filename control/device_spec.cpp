@@ -4,12 +4,12 @@
 #include <net/if.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "control/words.h"
 
 namespace softrnic::control {
 namespace {
@@ -33,7 +33,7 @@ constexpr std::array<Key, 14> kKeys{{
     {"roce", kText, kRoceValues},
     {"exclusive", kNumber, "0|1"},
     {"addr", kRepeatedText},
-    {"profile", kText, "connectx|rxe|siw"},
+    {"profile", kText},
     {"queues", kNumber},
     {"mpa", kNumber, "1|2"},
     {"crc", kNumber, "0|1"},
@@ -42,41 +42,13 @@ constexpr std::array<Key, 14> kKeys{{
     {"devargs", kText},
 }};
 
-// Returns what comes before the next separator, and leaves in `text` what comes after it.
-std::string_view take_until(std::string_view& text, char separator) {
-  const std::string_view taken = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(taken.size() + 1, text.size()));
-  return taken;
-}
-
-template <typename Enum>
-std::string_view name_of(Enum value, std::string_view values) {
-  for (auto skipped = static_cast<unsigned>(value); skipped > 0; --skipped) take_until(values, '|');
-  return take_until(values, '|');
-}
-
-std::optional<unsigned> to_number(std::string_view text, int base = 10) {
-  unsigned number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
-}
-
 const Key& find_key(std::string_view name) {
   const auto* key = std::ranges::find(kKeys, name, &Key::name);
   if (key != kKeys.end()) return *key;
   std::array<std::string_view, kKeys.size()> names;
   std::ranges::transform(kKeys, names.begin(), &Key::name);
-  fail(EINVAL, "unknown key '{}': the keys are {}", name, fmt::join(names, ", "));
-}
-
-uint8_t place_among_values(const Key& key, std::string_view value) {
-  std::string lower(value);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-  uint8_t place = 0;
-  for (std::string_view rest = key.values; !rest.empty(); ++place) {
-    if (take_until(rest, '|') == lower) return place;
-  }
-  fail(EINVAL, "{} cannot be '{}': use {}", key.name, value, key.values);
+  fail(EINVAL, "unknown key '{}': {}the keys are {}", name,
+       suggest(name, fmt::format("{}", fmt::join(names, "|"))), fmt::join(names, ", "));
 }
 
 void check_name(std::string_view name) {
@@ -152,7 +124,7 @@ void DeviceSpec::set(std::string_view key, std::string_view value) {
   if (value.empty()) fail(EINVAL, "{} has no value: give one, or leave the key out", key);
   if (value.find('\0') != std::string_view::npos)
     fail(EINVAL, "{} has a NUL in it: remove it", key);
-  const uint8_t choice = known.values.empty() ? 0 : place_among_values(known, value);
+  const uint8_t choice = known.values.empty() ? 0 : place_among(key, value, known.values);
 
   if (key == "name") name = value;
   if (key == "transport") transport = Transport{choice};
@@ -167,14 +139,12 @@ void DeviceSpec::set(std::string_view key, std::string_view value) {
   if (key == "devargs") devargs = value;
   if (key == "exclusive") is_exclusive = choice != 0;
   if (key == "queues") {
-    const unsigned count = to_number(value).value_or(0);
+    const uint64_t count = to_number(value).value_or(0);
     if (count < 1 || count > kMaxQueues)
       fail(EINVAL, "queues cannot be '{}': give 1 to {}", value, kMaxQueues);
     queues = count;
   }
-  if (key == "profile") {
-    fail(EINVAL, "{}={} is not available in this release: leave it out", key, value);
-  }
+  if (key == "profile") profile = Profile::parse(value);
 }
 
 void DeviceSpec::finish() {
@@ -220,12 +190,14 @@ std::string DeviceSpec::to_string() const {
   if (is_iwarp()) text += ",transport=iwarp";
   for (const std::string& netdev : netdevs) text += ",netdev=" + netdev;
   if (link == Link::kDpdk) text += ",link=dpdk";
-  if (roce != Roce::kV2) text += fmt::format(",roce={}", name_of(roce, kRoceValues));
+  if (roce != Roce::kV2)
+    text += fmt::format(",roce={}", choice_at(static_cast<size_t>(roce), kRoceValues));
+  if (profile != Profile{}) text += ",profile=" + profile.to_string();
   if (is_exclusive) text += ",exclusive=1";
   if (queues > 1) text += fmt::format(",queues={}", queues);
   if (mpa != wire::MpaSettings{}) {
     text += fmt::format(",mpa={},crc={:d},markers={:d},rtr={}", mpa.revision, mpa.crc, mpa.markers,
-                        name_of(mpa.rtr, kRtrValues));
+                        choice_at(static_cast<size_t>(mpa.rtr), kRtrValues));
   }
   for (const Prefix& prefix : addresses)
     text += fmt::format(",addr={}/{}", prefix.ip, prefix.length);
@@ -252,6 +224,7 @@ std::vector<DeviceSpec> decode_specs(std::string_view text) {
     const std::string_view word = take_until(text, '+');
     if (word.empty()) continue;
     const DeviceSpec spec = DeviceSpec::parse(unescape(word));
+    if (!spec.profile.file.empty()) fail(EINVAL, "only `softrnic` itself reads a profile's file");
     if (std::ranges::count(specs, spec) > 0) continue;
     if (std::ranges::count(specs, spec.name, &DeviceSpec::name) > 0) {
       fail(EINVAL, "two devices are named {}: give one of them another name=", spec.name);

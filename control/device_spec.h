@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "control/profile.h"
 #include "dataplane/wire/gid.h"
 #include "dataplane/wire/mpa_setup.h"
 
@@ -31,6 +32,7 @@ struct DeviceSpec {
   Roce roce = Roce::kV2;
   bool is_exclusive = false;
   uint8_t queues = 1;
+  Profile profile;
   wire::MpaSettings mpa;
   std::vector<Prefix> addresses;
   std::string devargs;

@@ -19,6 +19,7 @@ class Installation {
   std::string command() const { return prefix_ / "bin/softrnic"; }
   std::string pump() const { return prefix_ / "lib/softrnic/softrnic-pump"; }
   std::string pump_library() const { return prefix_ / "lib/softrnic/libsoftrnic-pump.so"; }
+  std::string capture_writer() const { return prefix_ / "lib/softrnic/softrnic-capture"; }
   std::string shim() const { return prefix_ / "lib/softrnic/libsoftrnic-preload.so"; }
   // libibverbs adds -rdmavNN.so.
   std::string driver() const { return prefix_ / "lib/softrnic/libsoftrnic"; }

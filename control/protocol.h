@@ -32,6 +32,15 @@ enum class Type : uint32_t {
   kCloseStream,
   kStreamEnded,
   kTakePort,
+  kBeginRun,
+  kEndRun,
+  kAddFault,
+  kListFaults,
+  kClearFaults,
+  kReportMisuse,
+  kFailQp,
+  kListQps,
+  kRefreshCounters,
 };
 
 struct ReplyBase {
@@ -43,6 +52,7 @@ struct Join {
   static constexpr Type kType = Type::kJoin;
   uint32_t version = kProtocolVersion;
   bool wants_devices = true;
+  wire::RunId run = 0;
 
   struct Reply : ReplyBase {};  // After it comes the folder that stands in for / in RDMA paths.
 };
@@ -72,7 +82,7 @@ struct DescribeRoute {
 struct AttachEngine {
   static constexpr Type kType = Type::kAttachEngine;
 
-  // With these descriptors, and then a socket for each UDP port.
+  // With these descriptors, then a socket for each UDP port, and last that of a capture.
   enum Descriptor : uint8_t { kMemory, kDoorbell, kNotices, kFirstUdpSocket };
   struct Reply : ReplyBase {
     wire::Slot slot = 0;
@@ -80,6 +90,9 @@ struct AttachEngine {
     uint8_t port_count = 0;
     bool is_iwarp = false;
     bool is_exclusive = false;
+    bool has_capture = false;
+    wire::RunId run = 0;
+    Limits limits;
     uint64_t guid = 0;
     // By port and queue. All are 0 on a UDP port, and on a host-only device.
     std::array<std::array<wire::Slot, kMaxQueues>, kMaxPorts> pumps{};
@@ -175,7 +188,79 @@ struct CmCommand {
   };
 };
 
-// The rest go unanswered on an engine's notice socket. These two are for the engine,
+// Starts a run that has faults, a capture or --strict. It lasts as long as this connection.
+struct BeginRun {
+  static constexpr Type kType = Type::kBeginRun;
+  bool has_capture = false;
+
+  struct Reply : ReplyBase {  // With the socket that the capture's records arrive on.
+    wire::RunId run = 0;
+  };
+};
+
+struct EndRun {
+  static constexpr Type kType = Type::kEndRun;
+
+  struct Reply : ReplyBase {
+    uint32_t misuses = 0;
+  };
+};
+
+// For the run that this connection has begun, or else for the whole fabric. The rule follows.
+struct AddFault {
+  static constexpr Type kType = Type::kAddFault;
+  uint64_t seed = 0;
+
+  struct Reply : ReplyBase {};
+};
+
+struct ListFaults {
+  static constexpr Type kType = Type::kListFaults;
+
+  struct Reply : ReplyBase {};  // With a file of JSON.
+};
+
+struct ClearFaults {
+  static constexpr Type kType = Type::kClearFaults;
+
+  struct Reply : ReplyBase {};
+};
+
+struct ReportMisuse {
+  static constexpr Type kType = Type::kReportMisuse;
+
+  struct Reply : ReplyBase {};
+};
+
+// Brings the counters in sysfs up to date.
+struct RefreshCounters {
+  static constexpr Type kType = Type::kRefreshCounters;
+
+  struct Reply : ReplyBase {};
+};
+
+// The daemon passes it on to each engine, with a socket on which that sends arrays of Qp.
+struct ListQps {
+  static constexpr Type kType = Type::kListQps;
+
+  struct Qp {
+    wire::Gid peer_address;
+    uint32_t number = 0;
+    uint32_t peer = 0;
+    uint32_t queued_sends = 0;
+    uint32_t posted_receives = 0;
+    uint8_t type = 0;
+    uint8_t state = 0;
+  };
+  struct Reply : ReplyBase {};  // With the other end of that socket.
+};
+
+// The rest go unanswered on an engine's notice socket. These three are for the engine,
+
+struct FailQp {
+  static constexpr Type kType = Type::kFailQp;
+  uint32_t qp_number = 0;  // 0: all.
+};
 
 struct DeviceEvent {
   static constexpr Type kType = Type::kDeviceEvent;

@@ -15,7 +15,8 @@ netdev::Abilities abilities_of(const DeviceSpec& spec) {
           .has_v1 = spec.roce != DeviceSpec::Roce::kV2,
           .builds_frames = spec.link == DeviceSpec::Link::kDpdk && !spec.is_iwarp(),
           .is_iwarp = spec.is_iwarp(),
-          .mpa = spec.mpa};
+          .mpa = spec.mpa,
+          .gid_layout = spec.is_iwarp() ? wire::GidLayout::kOwn : spec.profile.limits.gid_layout()};
 }
 
 }  // namespace
@@ -65,14 +66,17 @@ void Device::add_counters_to(link::Counters& total) const {
   }
 }
 
-Message Device::attach(Owner owner) {
-  const auto engine = engines_.emplace(engines_.end(), services_.slots, owner);
+Message Device::attach(const User& user, const link::Capture* capture) {
+  const auto engine = engines_.emplace(engines_.end(), services_.slots, user);
   try {
     control::AttachEngine::Reply reply{.slot = engine->lease.slot(),
                                        .device = id_,
                                        .port_count = static_cast<uint8_t>(mapping().ports.size()),
                                        .is_iwarp = spec_.is_iwarp(),
                                        .is_exclusive = spec_.is_exclusive,
+                                       .has_capture = capture != nullptr,
+                                       .run = user.run,
+                                       .limits = spec_.profile.limits,
                                        .guid = mapping().guid};
     std::vector<Fd> fds(control::AttachEngine::kFirstUdpSocket);
     fds[control::AttachEngine::kMemory] = duplicate(services_.memory.file().get());
@@ -85,6 +89,7 @@ Message Device::attach(Owner owner) {
         fds.push_back(engine->udp.emplace_back(std::move(udp))->add(reply.slot));
       }
     }
+    if (capture != nullptr) fds.push_back(duplicate(capture->socket()));
     engine->watch.emplace(services_.loop, engine->notices.get(),
                           [this, engine] { on_notice(engine); });
     Message message = Message::of(reply);
@@ -94,6 +99,13 @@ Message Device::attach(Owner owner) {
     detach(engine);
     throw;
   }
+}
+
+std::vector<std::pair<wire::Slot, pid_t>> Device::users() const {
+  std::vector<std::pair<wire::Slot, pid_t>> users;
+  users.reserve(engines_.size());
+  for (const Engine& engine : engines_) users.emplace_back(engine.lease.slot(), engine.user.pid);
+  return users;
 }
 
 Fd Device::lend_port(Owner owner) {
@@ -118,7 +130,7 @@ void Device::detach_all(Owner owner) {
   if (spec_.is_exclusive && !ports_.empty()) ports_.front().pump()->take_back_from(owner);
   for (auto next = engines_.begin(); next != engines_.end();) {
     const auto engine = next++;
-    if (engine->owner == owner) detach(engine);
+    if (engine->user.owner == owner) detach(engine);
   }
 }
 
@@ -226,6 +238,7 @@ void Device::on_port_changed(const netdev::PortChange& change) {
 }
 
 bool Device::is_broken() const {
+  if (sysfs_ && is_condemned_) return true;
   return sysfs_ && std::ranges::any_of(ports_, [this](const WirePort& port) {
            return services_.host.find(port.ifindex()) == nullptr ||
                   (port.pump() != nullptr && port.pump()->has_died());
@@ -244,8 +257,10 @@ void Device::remove() {
   services_.netdevs.retire(id_);
 }
 
-void Device::notify_engines(const control::DeviceEvent& event) {
-  for (const Engine& engine : engines_) control::send(engine.notices, Message::of(event));
+void Device::tell_engines(const Message& notice, wire::RunId run) const {
+  for (const Engine& engine : engines_) {
+    if (run == 0 || engine.user.run == run) control::send(engine.notices, notice);
+  }
 }
 
 }  // namespace softrnic::daemon

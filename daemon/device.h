@@ -7,6 +7,7 @@
 #include "daemon/multicast_groups.h"
 #include "daemon/sysfs.h"
 #include "daemon/wire_port.h"
+#include "dataplane/link/capture.h"
 #include "dataplane/link/device_link.h"
 
 namespace softrnic::daemon {
@@ -15,6 +16,11 @@ namespace softrnic::daemon {
 class Device final : private link::PacketSink {
  public:
   using Owner = const void*;  // Tells the sessions apart.
+  struct User {
+    Owner owner = nullptr;
+    pid_t pid = 0;  // 0 in another PID namespace.
+    wire::RunId run = 0;
+  };
 
   // Hears what arrives for the daemon.
   class Listener : public link::PacketSink {
@@ -38,13 +44,16 @@ class Device final : private link::PacketSink {
   void add_counters_to(link::Counters& total) const;
 
   // Gives a process a slot. Returns the answer to its AttachEngine.
-  control::Message attach(Owner owner);
+  control::Message attach(const User& user, const link::Capture* capture);
+  std::vector<std::pair<wire::Slot, pid_t>> users() const;
   // Returns the socket for a TakePort.
   Fd lend_port(Owner owner);
   void detach_all(Owner owner);
   // These two return false if the slot is not on this device.
   bool set_membership(const control::SetMembership& request);
   bool tell_engine(wire::Slot slot, const control::Message& notice) const;
+  // Those of a run, or with 0 all.
+  void tell_engines(const control::Message& notice, wire::RunId run = 0) const;
 
   // The daemon never waits: what finds no room is dropped.
   void send(const wire::Path& path, ConstBytes packet);
@@ -57,14 +66,15 @@ class Device final : private link::PacketSink {
   void on_port_changed(const netdev::PortChange& change);
   // Whether a pump has died or a netdev is gone, after which the device must be removed.
   bool is_broken() const;
+  void condemn() { is_condemned_ = true; }
   void remove();
 
  private:
   struct Engine {
-    Engine(SlotPool& slots, Owner session) : lease(slots), owner(session) {}
+    Engine(SlotPool& slots, const User& whose) : lease(slots), user(whose) {}
 
     SlotPool::Lease lease;
-    Owner owner;
+    User user;
     std::vector<std::shared_ptr<link::UdpPortGroup>> udp;
     Fd notices;
     std::optional<EventLoop::Watch> watch;
@@ -75,7 +85,9 @@ class Device final : private link::PacketSink {
   std::vector<uint32_t> multicast_netdevs() const;
   void on_notice(std::list<Engine>::iterator engine);
   void detach(std::list<Engine>::iterator engine);
-  void notify_engines(const control::DeviceEvent& event);
+  void notify_engines(const control::DeviceEvent& event) const {
+    tell_engines(control::Message::of(event));
+  }
 
   Services& services_;
   Listener& listener_;
@@ -88,6 +100,7 @@ class Device final : private link::PacketSink {
   std::unique_ptr<SysfsDevice> sysfs_;
   std::list<Engine> engines_;
   MulticastGroups groups_;
+  bool is_condemned_ = false;
 };
 
 }  // namespace softrnic::daemon

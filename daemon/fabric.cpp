@@ -23,7 +23,10 @@ netdev::View Fabric::View::ids() const {
 
 Fabric::Fabric(Services& services)
     : services_(services),
-      tcp_(services.loop, [this](wire::Qpn qp) { return ask_to_close(qp); }),
+      testbed_(services, [this] { return devices(); }),
+      tap_(outlet_, services.memory.faults(),
+           {.capture_of = [this](wire::RunId run) { return testbed_.capture_of(run); }}),
+      tcp_(services.loop, testbed_, [this](wire::Qpn qp) { return ask_to_close(qp); }),
       ib_(services.netdevs, *this, unpredictable_seed()),
       mpa_(services.netdevs, tcp_),
       manager_(services.netdevs, ib_, unpredictable_seed()),
@@ -126,11 +129,31 @@ void Fabric::spread_news() {
 }
 
 void Fabric::send(const wire::Path& path, ConstBytes packet) {
+  std::byte* buffer = tap_.reserve(path, wire::kManagementQp, packet.size());
+  if (buffer == nullptr) return;
+  std::ranges::copy(packet, buffer);
+  tap_.commit();
+  tap_.flush();
+}
+
+std::byte* Fabric::Outlet::reserve(const wire::Path& to, wire::Qpn /*destination*/,
+                                   size_t /*size*/) noexcept {
+  path = to;
+  return packet.data();
+}
+
+void Fabric::Outlet::commit() noexcept {
   if (path.loopback) {
-    loopback_.emplace_back(path, std::vector(packet.begin(), packet.end()));
-  } else if (const auto found = devices_.find(path.device); found != devices_.end()) {
+    fabric.loopback_.emplace_back(path, packet);
+  } else if (const auto found = fabric.devices_.find(path.device); found != fabric.devices_.end()) {
     found->second.device->send(path, packet);
   }
+}
+
+void Fabric::on_concern(wire::RunId run) {
+  const auto [path, packet] = std::exchange(uncaptured_, {});
+  link::Capture* capture = testbed_.capture_of(run);
+  if (path != nullptr && path->run != run && capture != nullptr) capture->add_packet(*path, packet);
 }
 
 bool Fabric::ask_to_close(wire::Qpn qp) const {
@@ -154,18 +177,25 @@ void Fabric::deliver(const wire::Path& arrival, ConstBytes packet) noexcept try 
     device.fan_out(arrival, packet);
   } else if (destination != wire::kManagementQp || device.spec().is_iwarp()) {
     device.count(link::Counter::kDroppedNoQp);
-  } else if (!ib_.receive(arrival, packet, Clock::now())) {
-    device.count(link::Counter::kDroppedMalformed);
+  } else if (arrival.is_corrupt) {
+    device.count(link::Counter::kDroppedBadIcrc);
+  } else if (!device.mapping().is_held_down) {
+    uncaptured_ = {&arrival, packet};
+    if (!ib_.receive(arrival, packet, Clock::now())) device.count(link::Counter::kDroppedMalformed);
+    uncaptured_ = {};
   }
 } catch (const std::exception& error) {
+  uncaptured_ = {};
   log::error("a packet from {} was lost: {}", arrival.source, error.what());
 }
 
 Instant Fabric::poll() {
   const Instant now = Clock::now();
+  Instant next = testbed_.run_timers(now);
   spread_news();
   services_.rings.want_doorbell(true);
-  Instant next = services_.rings.receive(*this) > 0 ? now : kNever;
+  if (services_.rings.receive(*this) > 0) next = now;
+  tap_.flush();
   manager_.run_timers(now);
   ib_.run_timers(now);
   mpa_.run_timers(now);
@@ -179,7 +209,7 @@ Instant Fabric::poll() {
   }
   next = std::min(next, collect_devices(now));
   return std::min({next, manager_.next_deadline(), ib_.next_deadline(), mpa_.next_deadline(),
-                   services_.slots.next_deadline()});
+                   services_.slots.next_deadline(), tap_.next_deadline()});
 }
 
 Instant Fabric::collect_devices(Instant now) {
@@ -187,7 +217,8 @@ Instant Fabric::collect_devices(Instant now) {
   for (auto it = devices_.begin(); it != devices_.end();) {
     auto& [id, entry] = *it;
     if (entry.device->is_broken()) {
-      log::error("{} has lost its netdev or its DPDK pump", entry.device->spec().name);
+      log::error("{} is removed: it has lost its netdev or its DPDK pump, or a fault says so",
+                 entry.device->spec().name);
       manager_.on_device_removed(id, now);
       entry.device->remove();
     }

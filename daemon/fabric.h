@@ -7,6 +7,8 @@
 #include "cm/mpa_transport.h"
 #include "daemon/device.h"
 #include "daemon/tcp_sockets.h"
+#include "daemon/testbed.h"
+#include "dataplane/link/tap.h"
 
 namespace softrnic::daemon {
 
@@ -25,6 +27,7 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
 
   Services& services() { return services_; }
   cm::Manager& manager() { return manager_; }
+  Testbed& testbed() { return testbed_; }
   TcpSockets& tcp() { return tcp_; }
   std::vector<Device*> devices() const;
 
@@ -53,6 +56,24 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
     bool is_used() const { return device.use_count() > 1; }
   };
 
+  // Where the CM's packets go once they are past the faults and the capture.
+  struct Outlet final : link::Link {
+    explicit Outlet(Fabric& owner) : fabric(owner) {}
+    std::byte* reserve(const wire::Path& to, wire::Qpn destination, size_t size) noexcept override;
+    void commit() noexcept override;
+    void flush() noexcept override {}
+    size_t receive(link::PacketSink& /*sink*/) noexcept override { return 0; }
+
+    Fabric& fabric;
+    wire::Path path;
+    wire::MadPacket packet{};
+  };
+  struct Arrival {
+    const wire::Path* path = nullptr;
+    ConstBytes packet;
+  };
+
+  void on_concern(wire::RunId run) override;
   void deliver(const wire::Path& arrival, ConstBytes packet) noexcept override;
   void on_first_packet(wire::Qpn qp) override { ib_.on_first_packet(qp, Clock::now()); }
   void on_engine_gone(wire::Slot slot) override { mpa_.on_engine_gone(slot); }
@@ -67,6 +88,10 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   Instant collect_devices(Instant now);
 
   Services& services_;
+  Testbed testbed_;
+  Outlet outlet_{*this};
+  link::Tap tap_;
+  Arrival uncaptured_;  // The CM has yet to say whose it is.
   TcpSockets tcp_;
   cm::IbTransport ib_;
   cm::MpaTransport mpa_;
@@ -76,7 +101,7 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   std::map<netdev::View, std::weak_ptr<const View>> views_;
   std::vector<control::DeviceSpec> kept_specs_;
   std::shared_ptr<const View> kept_;
-  std::deque<std::pair<wire::Path, std::vector<std::byte>>> loopback_;
+  std::deque<std::pair<wire::Path, wire::MadPacket>> loopback_;
   EventLoop::Watch host_watch_;
   EventLoop::Watch doorbell_watch_;
 };

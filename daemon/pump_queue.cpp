@@ -8,6 +8,8 @@ using control::Message;
 
 Fd PumpQueue::connect(control::PumpStart start, const std::string& spec, int twin) {
   start.slot = slot();
+  // Our ring may still say that an earlier pump is watching it.
+  services_.memory.state(slot()).knocking.insert(wire::kDaemonSlot);
   Message message = Message::of(start, control::bytes_of_text(spec));
   for (const int fd : {services_.memory.file().get(), doorbell_.get(), twin}) {
     if (fd >= 0) message.fds.push_back(duplicate(fd));

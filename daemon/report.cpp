@@ -1,5 +1,7 @@
 #include "daemon/report.h"
 
+#include <sys/mman.h>
+
 #include <nlohmann/json.hpp>
 
 namespace softrnic::daemon {
@@ -75,6 +77,9 @@ Json describe_device(const Services& services, const Device& device) {
     json["ports"].push_back(describe_port(services, device.mapping(), number));
   }
   add_counters(json, device);
+  json["contexts"] = Json::array();
+  for (const auto& [slot, pid] : device.users())
+    json["contexts"].push_back({{"slot", slot}, {"pid", pid}});
   return json;
 }
 
@@ -89,16 +94,6 @@ void add_cm_ids(Json& report, const cm::Manager& manager) {
     entry["peer_port"] = id.remote.port;
     report["connections"].push_back(entry);
   }
-}
-
-std::vector<Device*> devices_in(Fabric& fabric, const Fabric::View* view) {
-  fabric.follow_host();
-  if (view == nullptr) return fabric.devices();
-  std::vector<Device*> devices;
-  for (const auto& device : view->devices) {
-    if (device->sysfs() != nullptr) devices.push_back(device.get());
-  }
-  return devices;
 }
 
 // The fields of a route that Linux decides. Those of the device are left null.
@@ -177,6 +172,35 @@ std::string to_string(const Json& json) {
 }
 
 }  // namespace
+
+std::vector<Device*> devices_in(Fabric& fabric, const Fabric::View* view) {
+  fabric.follow_host();
+  if (view == nullptr) return fabric.devices();
+  std::vector<Device*> devices;
+  for (const auto& device : view->devices) {
+    if (device->sysfs() != nullptr) devices.push_back(device.get());
+  }
+  return devices;
+}
+
+control::Message as_file(const std::string& text) {
+  auto message = control::Message::of(control::Describe::Reply{});
+  const Fd& file =
+      message.fds.emplace_back(check(::memfd_create("report", MFD_CLOEXEC), "make a report"));
+  check(::pwrite(file.get(), text.data(), text.size(), 0), "make a report");
+  return message;
+}
+
+std::string describe_faults(const Testbed& testbed, wire::RunId run) {
+  Json faults = Json::array();
+  for (const Testbed::Fault& fault : testbed.faults()) {
+    if (run != 0 && fault.rule.run != run) continue;
+    faults.push_back({{"rule", fault.text},
+                      {"scope", fault.rule.run == 0 ? "fabric" : "run"},
+                      {"injected", testbed.injected_by(fault)}});
+  }
+  return to_string(Json{{"faults", faults}});
+}
 
 std::string describe(Fabric& fabric, const Fabric::View* view) {
   Json report{{"fabric", fabric.services().directory.fabric()}, {"devices", Json::array()}};

@@ -14,4 +14,13 @@ std::string describe(Fabric& fabric, const Fabric::View* view);
 std::string describe_route(Fabric& fabric, const Fabric::View* view,
                            const control::DescribeRoute& request);
 
+// Those of a view, or without one all.
+std::vector<Device*> devices_in(Fabric& fabric, const Fabric::View* view);
+
+// Those of a run, or with 0 all.
+std::string describe_faults(const Testbed& testbed, wire::RunId run);
+
+// A report can be longer than a message may be.
+control::Message as_file(const std::string& text);
+
 }  // namespace softrnic::daemon

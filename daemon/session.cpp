@@ -1,7 +1,6 @@
 #include "daemon/session.h"
 
 #include <rdma/rdma_user_cm.h>
-#include <sys/mman.h>
 
 #include "base/log.h"
 #include "cm/ucma_commands.h"
@@ -13,20 +12,11 @@ namespace {
 
 using namespace control;
 
-Fd open_peer_process(const Fd& socket) {
+pid_t peer_of(const Fd& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  return Fd(peer.pid > 0 ? sys::pidfd_open(peer.pid) : -1);
-}
-
-// A report can be longer than a message may be.
-Message as_file(const std::string& text) {
-  Message message = Message::of(Describe::Reply{});
-  const Fd& file =
-      message.fds.emplace_back(check(::memfd_create("report", MFD_CLOEXEC), "make a report"));
-  check(::pwrite(file.get(), text.data(), text.size(), 0), "make a report");
-  return message;
+  return peer.pid;
 }
 
 }  // namespace
@@ -35,7 +25,8 @@ Session::Session(Fabric& fabric, Fd socket, std::function<void()> before_join)
     : fabric_(fabric),
       socket_(std::move(socket)),
       before_join_(std::move(before_join)),
-      process_(open_peer_process(socket_)) {
+      pid_(peer_of(socket_)),
+      process_(pid_ > 0 ? sys::pidfd_open(pid_) : -1) {
   EventLoop& loop = fabric.services().loop;
   socket_watch_.emplace(loop, socket_.get(), [this] { on_readable(); });
   if (process_) process_watch_.emplace(loop, process_.get(), [this] { end(); });
@@ -67,9 +58,12 @@ Message Session::answer(Message& request) {
   if (request.is<DescribeRoute>()) {
     return as_file(describe_route(fabric_, view_.get(), request.fixed<DescribeRoute>()));
   }
+  if (auto reply = answer_for_testbed(request)) return std::move(*reply);
   if (!view_) fail(EPROTO, "that request needs devices");
   switch (static_cast<Type>(request.type)) {
-    case Type::kAttachEngine: return device_named(request.text<AttachEngine>()).attach(this);
+    case Type::kAttachEngine:
+      return device_named(request.text<AttachEngine>())
+          .attach({this, pid_, run_}, fabric_.testbed().capture_of(run_));
     case Type::kTakePort: return take_port(request.text<TakePort>());
     case Type::kQueryPort: return query_port(request.fixed<QueryPort>());
     case Type::kResolvePath: return resolve_path(request.fixed<ResolvePath>());
@@ -94,6 +88,7 @@ Message Session::join(const Message& request) {
   }
   before_join_();
   if (join.wants_devices && !is_over_) view_ = fabric_.open_view(request.text<Join>());
+  if (fabric_.testbed().find(join.run) != nullptr) run_ = join.run;
   has_joined_ = true;
   return Message::of(Join::Reply{}, bytes_of_text(view_ ? view_->sysfs->root().native() : ""));
 }
@@ -147,7 +142,7 @@ Message Session::open_channel() {
     if (remarks_) return log::warn_at(remarks_.get(), line);
     log::warn("{}", line);
   };
-  const cm::ChannelId channel = fabric_.manager().open_channel(view_->ids(), signal, remark);
+  const cm::ChannelId channel = fabric_.manager().open_channel(view_->ids(), signal, remark, run_);
   channels_[channel] = std::move(token);
   std::string_view exclusive;
   for (const auto& device : view_->devices) {
@@ -197,6 +192,7 @@ void Session::hang_up() {
 
 void Session::end() {
   hang_up();
+  fabric_.testbed().end_run(std::exchange(own_run_, 0));
   process_watch_.reset();
   view_.reset();
   is_over_ = true;

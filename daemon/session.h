@@ -33,6 +33,12 @@ class Session {
   control::Message set_membership(const control::SetMembership& request);
   control::Message open_channel();
   control::Message run_cm_command(control::Message& request);
+  // These are in session_testbed.cpp. The first returns nothing for a request of another kind.
+  std::optional<control::Message> answer_for_testbed(const control::Message& request);
+  control::Message begin_run(const control::BeginRun& request);
+  control::Message end_run();
+  control::Message list_qps();
+
   void close_channel(cm::ChannelId channel);
   void hang_up();
   void end();
@@ -40,10 +46,13 @@ class Session {
   Fabric& fabric_;
   Fd socket_;
   std::function<void()> before_join_;
+  pid_t pid_;
   Fd process_;  // A pidfd. There is none for a process in another PID namespace.
   std::optional<EventLoop::Watch> socket_watch_;
   std::optional<EventLoop::Watch> process_watch_;
-  Fd remarks_;  // The stderr of a process that listens.
+  Fd remarks_;               // The stderr of a process that listens.
+  wire::RunId run_ = 0;      // That the process is in.
+  wire::RunId own_run_ = 0;  // That it has begun.
   bool has_joined_ = false;
   bool is_over_ = false;
   std::shared_ptr<const Fabric::View> view_;

@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "control/identity.h"
+#include "daemon/sysfs_counters.h"
 
 namespace softrnic::daemon {
 namespace {
@@ -69,6 +70,7 @@ SysfsDevice::SysfsDevice(const fs::path& fabric, const netdev::Device& device,
   write_identity();
   for (size_t number = 1; number <= device.ports.size(); ++number) {
     const fs::path port = class_folder() / "ports" / std::to_string(number);
+    for (const char* name : {"counters", "hw_counters"}) fs::create_directories(port / name);
     write(port / "link_layer", "Ethernet");
     write(port / "rate", control::kRateText);
     write(port / "cap_mask",
@@ -124,6 +126,13 @@ void SysfsDevice::update_port(uint8_t number) {
       write_gid(folder, index, entry, gid.second);
   }
   written = std::move(now);
+}
+
+void SysfsDevice::update_counters(const link::Counters& counters) const {
+  for (size_t number = 1; number <= device_.ports.size(); ++number) {
+    for (const auto& [file, value] : counter_files(counters))
+      write(class_folder() / "ports" / std::to_string(number) / file, std::to_string(value));
+  }
 }
 
 SysfsView::SysfsView(fs::path root, const std::vector<const SysfsDevice*>& devices)

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "dataplane/link/counters.h"
 #include "netdev_map/netdev_map.h"
 
 namespace softrnic::daemon {
@@ -20,6 +21,8 @@ class SysfsDevice {
 
   // Rewrites the files of a port that are out of date.
   void update_port(uint8_t number);
+  // They are the device's, so all ports show the same.
+  void update_counters(const link::Counters& counters) const;
 
  private:
   friend class SysfsView;

@@ -79,7 +79,7 @@ cm::Tcp::Socket TcpSockets::listen(const cm::Listening& wanted, bool takes_local
         wanted.address.port);
   }
   check(result, fmt::format("listen on TCP port {} for iWARP", wanted.address.port));
-  const Socket socket = add(std::move(fd));
+  const Socket socket = add(std::move(fd), wanted.run);
   sockets_.at(socket).is_listener = true;
   watch(socket, &TcpSockets::on_acceptable);
   return socket;
@@ -96,7 +96,7 @@ void TcpSockets::on_acceptable(Socket listener) {
   const cm::Address local = address_of(fd, ::getsockname);
   const cm::Address remote = address_of(fd, ::getpeername);
   if (remote.port == 0) return;  // It has been reset already.
-  const Socket socket = add(std::move(fd));
+  const Socket socket = add(std::move(fd), sockets_.at(listener).run);
   watch(socket, &TcpSockets::on_readable);
   client_->on_incoming(listener, socket, local, remote, Clock::now());
 }
@@ -109,7 +109,7 @@ cm::Tcp::Socket TcpSockets::dial(const cm::Call& call) {
   check(bind_to(fd, call.local), fmt::format("take TCP port {} for iWARP", call.local.port));
   const auto remote = SocketAddress::make(call.remote.ip, call.remote.port, call.remote.scope);
   const int error = sys::connect(fd.get(), &remote, remote.size()) == 0 ? 0 : errno;
-  const Socket socket = add(std::move(fd));
+  const Socket socket = add(std::move(fd), path.run);
   if (error != EINPROGRESS) sockets_.at(socket).error = error;
   watch(socket, &TcpSockets::on_dialled, EPOLLOUT);
   return socket;
@@ -126,11 +126,13 @@ void TcpSockets::on_dialled(Socket socket) {
 Result<size_t, int> TcpSockets::read(Socket socket, Bytes to) {
   const ssize_t size = sys::recv(sockets_.at(socket).fd.get(), to.data(), to.size(), MSG_DONTWAIT);
   if (size < 0) return errno;
+  capture(socket, false, to.first(size));
   return static_cast<size_t>(size);
 }
 
 // If the peer is gone, whoever reads next finds out.
 void TcpSockets::write(Socket socket, ConstBytes bytes) {
+  capture(socket, true, bytes);
   sys::send(sockets_.at(socket).fd.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
 }
 
@@ -177,9 +179,18 @@ Instant TcpSockets::run_timers(Instant now) {
   return next_chores_ = draining_.empty() ? kNever : now + kChoresInterval;
 }
 
-cm::Tcp::Socket TcpSockets::add(Fd fd) {
+void TcpSockets::capture(Socket socket, bool is_sent, ConstBytes bytes) {
+  const Entry& entry = sockets_.at(socket);
+  link::Capture* file = testbed_.capture_of(entry.run);
+  if (file == nullptr) return;
+  const auto [sent, received] = link::Capture::records_for(entry.fd);
+  file->add(is_sent ? sent : received, bytes);
+}
+
+cm::Tcp::Socket TcpSockets::add(Fd fd, wire::RunId run) {
   const Socket socket{++last_socket_};
   sockets_[socket].fd = std::move(fd);
+  sockets_[socket].run = run;
   return socket;
 }
 

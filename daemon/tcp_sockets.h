@@ -5,6 +5,7 @@
 
 #include "cm/tcp.h"
 #include "daemon/event_loop.h"
+#include "daemon/testbed.h"
 
 namespace softrnic::daemon {
 
@@ -22,7 +23,8 @@ class TcpSockets final : public cm::Tcp {
   };
   using AskToClose = std::function<bool(wire::Qpn)>;
 
-  TcpSockets(EventLoop& loop, AskToClose ask) : loop_(loop), ask_to_close_(std::move(ask)) {}
+  TcpSockets(EventLoop& loop, Testbed& testbed, AskToClose ask)
+      : loop_(loop), testbed_(testbed), ask_to_close_(std::move(ask)) {}
 
   void attach(Client& client) override { client_ = &client; }
   bool is_free(const cm::Address& address) override;
@@ -44,12 +46,14 @@ class TcpSockets final : public cm::Tcp {
  private:
   struct Entry {
     Fd fd;
+    wire::RunId run = 0;
     bool is_listener = false;
     int error = 0;  // Of a connect that failed at once.
     std::optional<EventLoop::Watch> watch;
   };
 
-  Socket add(Fd fd);
+  Socket add(Fd fd, wire::RunId run);
+  void capture(Socket socket, bool is_sent, ConstBytes bytes);
   void watch(Socket socket, void (TcpSockets::*handler)(Socket), uint32_t events = EPOLLIN);
   void on_acceptable(Socket listener);
   void on_dialled(Socket socket);
@@ -57,6 +61,7 @@ class TcpSockets final : public cm::Tcp {
   void drain(Socket socket);
 
   EventLoop& loop_;
+  Testbed& testbed_;
   AskToClose ask_to_close_;
   Client* client_ = nullptr;
   uint64_t last_socket_ = 0;

@@ -16,15 +16,20 @@ int rank(const GidEntry& entry) {
 
 }  // namespace
 
-GidTable::GidTable(const std::vector<GidEntry>& gids) {
+GidTable::GidTable(const std::vector<GidEntry>& gids, wire::GidLayout layout)
+    : has_own_layout_(layout == wire::GidLayout::kOwn) {
+  const auto order = [&](const GidEntry& gid) {
+    if (has_own_layout_) return rank(gid);
+    return gid.ip == gids.front().ip ? 0 : (gid.ip.is_ipv4() ? 1 : 2);
+  };
   for (const GidEntry& gid : gids) {
-    entries_.insert(std::ranges::upper_bound(entries_, rank(gid), {}, rank), gid);
+    entries_.insert(std::ranges::upper_bound(entries_, order(gid), {}, order), gid);
   }
   const auto is_lesser = [this](const GidEntry& entry) {
     return rank(entry) > rank(entries_.front());
   };
   const auto lesser = std::ranges::find_if(entries_, is_lesser);
-  if (lesser != entries_.end() && entries_.front().ip.is_ipv4()) {
+  if (has_own_layout_ && lesser != entries_.end() && entries_.front().ip.is_ipv4()) {
     std::rotate(entries_.begin() + 1, lesser, entries_.end());
     if (is_lesser(entries_.back())) entries_.push_back(entries_.front());
   }
@@ -49,7 +54,8 @@ bool GidTable::update(const std::vector<GidEntry>& gids) {
   }
   const auto primary = std::ranges::min_element(gids, {}, rank);
   GidEntry& first = entries_.front();
-  if (primary != gids.end() && (first.ifindex == 0 || rank(*primary) < rank(first)))
+  if (has_own_layout_ && primary != gids.end() &&
+      (first.ifindex == 0 || rank(*primary) < rank(first)))
     first = *primary;
   for (const GidEntry& gid : gids) {
     if (!find(gid, gid.version)) insert(gid);

@@ -20,8 +20,9 @@ struct GidEntry : Address {
 class GidTable {
  public:
   // Programs that choose blindly take the first entry or the last, so both are IPv4 if possible,
-  // and RoCE v2 if possible.
-  explicit GidTable(const std::vector<GidEntry>& gids = {});
+  // and RoCE v2 if possible. In another layout they stay in their order, with IPv4 before IPv6.
+  explicit GidTable(const std::vector<GidEntry>& gids = {},
+                    wire::GidLayout layout = wire::GidLayout::kOwn);
 
   // An unused entry is all zeros.
   std::span<const GidEntry> entries() const { return entries_; }
@@ -36,6 +37,7 @@ class GidTable {
   void insert(const GidEntry& gid);
 
   std::vector<GidEntry> entries_;
+  bool has_own_layout_;
 };
 
 }  // namespace softrnic::netdev

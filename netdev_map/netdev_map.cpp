@@ -24,6 +24,14 @@ uint64_t make_guid(const std::string& name, const wire::MacAddress& mac) {
   return hash >> 8 | uint64_t{0x02} << 56;
 }
 
+// Linux gives each port this one, whether or not the netdev has it as an address.
+Address default_gid(const Netdev* netdev) {
+  if (netdev == nullptr) return {};
+  const auto [a, b, c, d, e, f] = netdev->mac;
+  return {{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, static_cast<uint8_t>(a ^ 2), b, c, 0xff, 0xfe, d, e, f}},
+          netdev->ifindex};
+}
+
 }  // namespace
 
 const Port& Device::port(uint8_t number) const {
@@ -40,7 +48,7 @@ const Device& NetdevMap::add(wire::DeviceId id, const std::string& name,
   for (size_t i = 0; i < netdevs.size(); ++i) device.ports[i].ifindex = netdevs[i];
   for (Port& port : device.ports) {
     port.netdevs = netdevs_of(device, port);
-    port.gids = GidTable(gids_of(device, port));
+    port.gids = GidTable(gids_of(device, port), abilities.gid_layout);
     read_link_state(port);
   }
   host_.make_news();  // Its netdevs may have stood on the ports of others.
@@ -55,6 +63,11 @@ void NetdevMap::retire(wire::DeviceId id) {
 
 void NetdevMap::remove(wire::DeviceId id) {
   devices_.erase(id);
+  host_.make_news();
+}
+
+void NetdevMap::hold_down(wire::DeviceId id, bool is_down) {
+  devices_.at(id).is_held_down = is_down;
   host_.make_news();
 }
 
@@ -126,10 +139,17 @@ std::vector<GidEntry> NetdevMap::gids_of(const Device& device, const Port& port)
     std::ranges::copy_if(host_.addresses(), std::back_inserter(addresses),
                          [&](const Address& address) { return address.ifindex == ifindex; });
   }
+  const Abilities& abilities = device.abilities;
+  if (abilities.gid_layout != wire::GidLayout::kOwn) {
+    const Address first = default_gid(host_.find(std::max(port.ifindex, kLoopback.ifindex)));
+    std::erase(addresses, first);
+    addresses.insert(addresses.begin(), first);
+  }
+  const bool shows_v1 = abilities.has_v1 || abilities.gid_layout == wire::GidLayout::kLinuxBoth;
   std::vector<GidEntry> gids;
   for (const Address& address : addresses) {
-    if (device.abilities.has_v2) gids.push_back({address, wire::RoceVersion::kV2});
-    if (device.abilities.has_v1) gids.push_back({address, wire::RoceVersion::kV1});
+    if (shows_v1) gids.push_back({address, wire::RoceVersion::kV1});
+    if (abilities.has_v2) gids.push_back({address, wire::RoceVersion::kV2});
   }
   return gids;
 }
@@ -156,6 +176,7 @@ std::vector<PortChange> NetdevMap::update() {
       const uint8_t old_mtu = port.mtu;
       const bool was_active = port.is_active;
       read_link_state(port);
+      if (device.is_held_down) port.is_active = false;
       port.netdevs = netdevs_of(device, port);
       if (port.gids.update(gids_of(device, port))) changes.push_back({id, number, kGids});
       if (port.mtu != old_mtu) changes.push_back({id, number, kMtu});

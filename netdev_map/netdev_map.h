@@ -24,6 +24,7 @@ struct Abilities {
   bool builds_frames = false;  // It then writes VLAN tags itself: one, of 802.1Q.
   bool is_iwarp = false;
   wire::MpaSettings mpa;
+  wire::GidLayout gid_layout = wire::GidLayout::kOwn;
 };
 
 struct Device {
@@ -32,6 +33,7 @@ struct Device {
   uint64_t guid = 0;
   Abilities abilities;
   std::vector<Port> ports;
+  bool is_held_down = false;  // By a fault.
 
   bool is_host_only() const { return ports.front().ifindex == 0; }
   // Throws EINVAL unless there is such a port.
@@ -61,6 +63,7 @@ class NetdevMap final : public Resolver {
   // Leaves a device with no netdev and no GID.
   void retire(wire::DeviceId id);
   void remove(wire::DeviceId id);
+  void hold_down(wire::DeviceId id, bool is_down);
   const Device& device(wire::DeviceId id) const;
 
   // The GID table as programs see it. That of an iWARP port has one entry, which is no address.

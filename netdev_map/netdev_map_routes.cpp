@@ -87,7 +87,8 @@ std::optional<Resolution> NetdevMap::find_local(const View& view, const Address&
   if (local.ip != kLoopback.ip) return find_local(view, kLoopback);
   if (host_.kernel_rdma_under(kLoopback.ifindex) != nullptr) return std::nullopt;
   for (const wire::DeviceId id : view) {
-    if (device(id).port(1).gids.entries()[0].ifindex != 0) return from_entry(device(id), 1, 0);
+    const GidTable& gids = device(id).port(1).gids;
+    if (const auto index = gids.find(gids.entries()[0])) return from_entry(device(id), 1, *index);
   }
   return std::nullopt;
 }
@@ -198,6 +199,10 @@ Resolution NetdevMap::resolve_gids(wire::DeviceId id, uint8_t port, uint8_t gid_
     fail(EINVAL, "GIDs {} and {} are of different IP versions", from.path.source, destination);
   }
   const Resolution resolution = towards(from, destination, false);
+  if (from.path.is_v1() && !sender.abilities.has_v1) {
+    fail(EINVAL, "GID {} is RoCE v1, which needs link=dpdk,roce=both: use the next index",
+         gid_index);
+  }
   if (from.path.is_v1()) {
     const auto route = host_.route({destination, from.path.source, from.path.ifindex});
     if (route) refuse_v1_through_router(resolution.path, *route);

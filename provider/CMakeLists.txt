@@ -6,7 +6,8 @@ add_library(provider SHARED
   event_queue.cpp iwarp_datapath.cpp kernel.cpp memory.cpp nic.cpp process.cpp progress.cpp qp.cpp
   rdma_core_abi.cpp request_builder.cpp roce_datapath.cpp srq.cpp
   kernel_cm/channel.cpp kernel_cm/command.cpp kernel_cm/ownership.cpp kernel_cm/wait.cpp
-  netlink/devices.cpp netlink/message.cpp netlink/nldev.cpp netlink/socket.cpp)
+  netlink/devices.cpp netlink/message.cpp netlink/nldev.cpp netlink/socket.cpp
+  watch/misuse.cpp watch/objects.cpp watch/requests.cpp watch/verbs.cpp)
 set_target_properties(provider PROPERTIES OUTPUT_NAME softrnic)
 target_link_libraries(provider PRIVATE softrnic::control softrnic::link softrnic::roce
                       softrnic::iwarp softrnic::iwarp_tcp)
@@ -26,7 +27,7 @@ target_link_options(shim PRIVATE -fno-sanitize=all LINKER:--as-needed)
 softrnic_ship(shim ${SOFTRNIC_PRIVATE_DIR})
 
 # All that a program needs to run under `softrnic run`.
-add_custom_target(product DEPENDS softrnic provider shim)
+add_custom_target(product DEPENDS softrnic softrnic-capture provider shim)
 
 foreach(abi ${provider_abis})
   add_library(driver${abi} MODULE driver_stub.cpp)

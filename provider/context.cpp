@@ -7,6 +7,7 @@
 #include "control/identity.h"
 #include "dataplane/queue/limits.h"
 #include "provider/boundary.h"
+#include "provider/watch/verbs.h"
 
 namespace softrnic::provider {
 namespace {
@@ -78,12 +79,42 @@ ibv_device_attr_ex extended_attributes(const control::AttachEngine::Reply& ident
           .phys_port_cnt_ex = identity.port_count};
 }
 
+void apply_profile(ibv_device_attr_ex& device, const Limits& limits) {
+  using Attr = ibv_device_attr;
+  constexpr std::array kFields{// In the order of Limits::Name.
+                               &Attr::max_qp,         &Attr::max_qp_wr,
+                               &Attr::max_sge,        &Attr::max_sge_rd,
+                               &Attr::max_cq,         &Attr::max_cqe,
+                               &Attr::max_mr,         &Attr::max_pd,
+                               &Attr::max_qp_rd_atom, &Attr::max_qp_init_rd_atom,
+                               &Attr::max_mw,         &Attr::max_ah,
+                               &Attr::max_srq,        &Attr::max_srq_wr,
+                               &Attr::max_srq_sge};
+  Attr& basic = device.orig_attr;
+  for (size_t name = 0; name < kFields.size(); ++name) {
+    int& field = basic.*kFields[name];
+    field = static_cast<int>(std::min<uint32_t>(field, limits.values[name]));
+  }
+  device.max_dm_size = std::min<uint64_t>(device.max_dm_size, limits[Limits::kDeviceMemory]);
+  if (limits[Limits::kAtomics] == 0) basic.atomic_cap = IBV_ATOMIC_NONE;
+  if (limits[Limits::kOnDemandPaging] == 0) device.odp_caps = {};
+  if (limits[Limits::kOnDemandPaging] == 0 || limits[Limits::kXrc] == 0) device.xrc_odp_caps = 0;
+  if (limits[Limits::kXrc] == 0) basic.device_cap_flags &= ~IBV_DEVICE_XRC;
+  if (limits[Limits::kWindows] == 0)
+    basic.device_cap_flags &= ~(IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B);
+  if (limits[Limits::kInfinibandOperations] == 0)
+    basic.max_mcast_grp = basic.max_mcast_qp_attach = basic.max_total_mcast_qp_attach = 0;
+  device.device_cap_flags_ex = basic.device_cap_flags;
+}
+
 // The caller's structure may be shorter than ours, or longer.
 int query_device(ibv_context* context, const ibv_query_device_ex_input* input,
                  ibv_device_attr_ex* attributes, size_t size) noexcept {
   return status_of("ibv_query_device", [&] {
     if (input != nullptr && input->comp_mask != 0) fail(EINVAL, "comp_mask must be 0");
-    const ibv_device_attr_ex ours = extended_attributes(Context::of(context).nic().identity());
+    const auto& identity = Context::of(context).nic().identity();
+    ibv_device_attr_ex ours = extended_attributes(identity);
+    apply_profile(ours, identity.limits);
     std::memset(attributes, 0, size);
     std::memcpy(attributes, &ours, std::min(size, sizeof ours));
   });
@@ -153,14 +184,15 @@ void Context::attach() {
   }
   verbs_->async_fd = descriptors::add(std::move(events), nic->async_events());
   xrc_domains.clear();
+  if (watch::keeps_memory() || nic->identity().limits != Limits()) watch::is_on = true;
   nic_ = nic.release();
 }
 
 void add_context_ops(abi::OpsTable& ops) {
   const verbs_context& field = ops.fields();
-  ops.set(field.query_device_ex, query_device);
-  ops.set(field.query_device_ex, query_port, +2);  // After query_ece.
-  ops.set(field.query_rt_values, query_clock);
+  watch::add<query_device>(ops, field.query_device_ex, "query_device");
+  watch::add<query_port>(ops, field.query_device_ex, "query_port", +2);  // After query_ece.
+  watch::add<query_clock>(ops, field.query_rt_values, "query_clock");
   ops.set(field.free_dm, free_context, -1);
 }
 

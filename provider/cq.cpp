@@ -1,6 +1,8 @@
 #include "provider/cq.h"
 
 #include "provider/boundary.h"
+#include "provider/watch/requests.h"
+#include "provider/watch/verbs.h"
 
 namespace softrnic::provider {
 namespace {
@@ -29,14 +31,18 @@ int poll(Cq& cq, size_t limit, Take take) {
 }
 
 int poll_cq(ibv_cq* verbs, int limit, ibv_wc* out) noexcept {
-  return poll(*Cq::of(verbs), std::max(limit, 0),
-              [&out](const Completion& entry) { *out++ = entry.wc; });
+  Cq& cq = *Cq::of(verbs);
+  const int count = poll(cq, std::max(limit, 0),
+                         [next = out](const Completion& entry) mutable { *next++ = entry.wc; });
+  for (int i = 0; i < count && cq.nic.is_strict(); ++i) watch::requests::on_polled(out[i]);
+  return count;
 }
 
 int next_poll(ibv_cq_ex* verbs) noexcept {
   Cq& cq = *Cq::of(verbs);
   const int count = poll(cq, 1, [&cq](const Completion& entry) { cq.current = entry; });
   if (count <= 0) return count == 0 ? ENOENT : EPERM;
+  if (cq.nic.is_strict()) watch::requests::on_polled(cq.current.wc);
   cq.status = cq.current.wc.status;
   cq.wr_id = cq.current.wc.wr_id;
   return 0;
@@ -89,6 +95,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) n
     require_known(flags_of(*attributes),
                   IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN, "flag");
     if (attributes->comp_vector != 0) fail(EINVAL, "the only completion vector is 0");
+    Context::of(context).nic().require(Limits::kCqDepth, attributes->cqe);
     return new Cq(context, *attributes);
   };
   return object_of("ibv_create_cq", make, Failure::kQuiet);
@@ -112,6 +119,7 @@ int req_notify_cq(ibv_cq* verbs, int solicited_only) noexcept {
 
 int resize_cq(ibv_cq* verbs, int depth) noexcept {
   return status_of("ibv_resize_cq", [&cq = *Cq::of(verbs), depth] {
+    cq.nic.require(Limits::kCqDepth, depth);
     cq.nic.with_engine([&](queue::Engine&) { cq.queue.resize(depth); });
     cq.cqe = static_cast<int>(cq.queue.depth());
   });
@@ -152,12 +160,12 @@ Cq::Cq(ibv_context* verbs, const ibv_cq_init_attr_ex& attributes)
 
 void add_cq_ops(abi::OpsTable& ops) {
   const ibv_context_ops& field = ops.fields().context.ops;
-  ops.set(field._compat_create_cq, create_cq);
-  ops.set(field._compat_create_cq, create_cq_ex, +1);
-  ops.set(field.poll_cq, poll_cq);
-  ops.set(field.req_notify_cq, req_notify_cq);
-  ops.set(field._compat_resize_cq, resize_cq);
-  ops.set(field._compat_destroy_cq, destroy_cq);
+  watch::add<create_cq>(ops, field._compat_create_cq, "create_cq");
+  watch::add<create_cq_ex>(ops, field._compat_create_cq, "create_cq_ex", +1);
+  watch::add<poll_cq>(ops, field.poll_cq, "poll_cq");
+  watch::add<req_notify_cq>(ops, field.req_notify_cq, "req_notify_cq");
+  watch::add<resize_cq>(ops, field._compat_resize_cq, "resize_cq");
+  watch::add<destroy_cq>(ops, field._compat_destroy_cq, "destroy_cq");
 }
 
 }  // namespace softrnic::provider

@@ -3,11 +3,14 @@
 #include "provider/boundary.h"
 #include "provider/cm_file.h"
 #include "provider/qp.h"
+#include "provider/watch/verbs.h"
 
 namespace softrnic::provider {
 namespace {
 
 struct Ah : queue::AddressHandle {
+  static void operator delete(void* memory) noexcept { watch::objects::release(memory); }
+
   Use<Pd> domain;
 };
 
@@ -68,10 +71,10 @@ int detach_mcast(ibv_qp* verbs, const ibv_gid* gid, uint16_t /*lid*/) noexcept {
 
 void add_datagram_ops(abi::OpsTable& ops) {
   const ibv_context_ops& field = ops.fields().context.ops;
-  ops.set(field._compat_create_ah, create_ah);
-  ops.set(field._compat_destroy_ah, destroy_ah);
-  ops.set(field._compat_attach_mcast, attach_mcast);
-  ops.set(field._compat_detach_mcast, detach_mcast);
+  watch::add<create_ah>(ops, field._compat_create_ah, "create_ah");
+  watch::add<destroy_ah>(ops, field._compat_destroy_ah, "destroy_ah");
+  watch::add<attach_mcast>(ops, field._compat_attach_mcast, "attach_mcast");
+  watch::add<detach_mcast>(ops, field._compat_detach_mcast, "detach_mcast");
 }
 
 }  // namespace softrnic::provider

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "control/protocol.h"
+#include "dataplane/link/capture.h"
 #include "dataplane/link/exclusive_port.h"
 #include "dataplane/link/ring_link.h"
 #include "dataplane/queue/engine.h"
@@ -25,12 +26,14 @@ class Datapath {
     link::RingLink rings;
     Fd notices;
     std::vector<Fd> udp_sockets;
+    link::Capture capture;
     link::ExclusivePort* exclusive_port = nullptr;
   };
 
   static std::unique_ptr<Datapath> for_roce(const control::AttachEngine::Reply& identity,
                                             Attachment& attachment, queue::Observer& observer);
-  static std::unique_ptr<Datapath> for_iwarp(Attachment& attachment, queue::Observer& observer);
+  static std::unique_ptr<Datapath> for_iwarp(const control::AttachEngine::Reply& identity,
+                                             Attachment& attachment, queue::Observer& observer);
 
   virtual ~Datapath() = default;
   virtual queue::Engine& engine() noexcept = 0;
@@ -39,6 +42,9 @@ class Datapath {
   virtual void add_waits(std::vector<pollfd>& waits) const = 0;
   // Whether packets that the engine has sent are still held here.
   virtual bool has_backlog() const noexcept { return false; }
+  // Faults hold packets back. This is when the next is due, and sends them all now.
+  virtual Instant next_deadline() const noexcept = 0;
+  virtual void release_held() noexcept {}
   // Another pass is sure to follow the next, so that may leave an ACK to it.
   virtual void let_ack_wait() noexcept {}
 

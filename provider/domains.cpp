@@ -7,6 +7,7 @@
 #include <set>
 
 #include "provider/boundary.h"
+#include "provider/watch/verbs.h"
 
 namespace softrnic::provider {
 namespace {
@@ -107,6 +108,7 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) noexce
     require_known(attributes->comp_mask, kNeeded, "comp_mask");
     if (attributes->comp_mask != kNeeded) fail(EINVAL, "an XRC domain needs fd and oflags");
     if (Context::of(context).nic().identity().is_iwarp) fail(EOPNOTSUPP, "iWARP has no XRC");
+    Context::of(context).nic().require(Limits::kXrc);
     return new Xrcd{{context}, {}, find_share(Context::of(context), *attributes)};
   });
 }
@@ -127,13 +129,13 @@ int close_xrcd(ibv_xrcd* xrcd) noexcept { return destroy("ibv_close_xrcd", Xrcd:
 
 void add_domain_ops(abi::OpsTable& ops) {
   const verbs_context& field = ops.fields();
-  ops.set(field.context.ops._compat_alloc_pd, alloc_pd);
-  ops.set(field.context.ops._compat_dealloc_pd, dealloc_pd);
-  ops.set(field.alloc_parent_domain, alloc_parent_domain);
-  ops.set(field.alloc_td, alloc_td);
-  ops.set(field.dealloc_td, dealloc_td);
-  ops.set(field.open_xrcd, open_xrcd);
-  ops.set(field.close_xrcd, close_xrcd);
+  watch::add<alloc_pd>(ops, field.context.ops._compat_alloc_pd, "alloc_pd");
+  watch::add<dealloc_pd>(ops, field.context.ops._compat_dealloc_pd, "dealloc_pd");
+  watch::add<alloc_parent_domain>(ops, field.alloc_parent_domain, "alloc_parent_domain");
+  watch::add<alloc_td>(ops, field.alloc_td, "alloc_td");
+  watch::add<dealloc_td>(ops, field.dealloc_td, "dealloc_td");
+  watch::add<open_xrcd>(ops, field.open_xrcd, "open_xrcd");
+  watch::add<close_xrcd>(ops, field.close_xrcd, "close_xrcd");
 }
 
 }  // namespace softrnic::provider

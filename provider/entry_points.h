@@ -12,6 +12,7 @@ extern "C" {
 struct SoftrnicKernel {
   // The folder that stands in for / in RDMA paths, or null if there are no devices to be had.
   const char* (*root)();
+  void (*refresh_counters)();
   int (*open_cm)(int flags);
   int (*open_netlink)(int type);
 

@@ -9,6 +9,10 @@
 namespace softrnic::provider {
 namespace {
 
+void refresh_counters() {
+  status_of("counters", [] { Process::get().daemon().call(control::RefreshCounters{}); });
+}
+
 int open_cm(int flags) {
   int fd = -1;
   status_of("rdma_create_event_channel", [&] { fd = kernel_cm::Channel::open(flags); });
@@ -60,6 +64,7 @@ ssize_t write(int fd, const void* data, size_t size) {
 }
 
 constexpr SoftrnicKernel kKernel{.root = [] { return Process::get().root(); },
+                                 .refresh_counters = refresh_counters,
                                  .open_cm = open_cm,
                                  .open_netlink = open_netlink,
                                  .owns = descriptors::owns,

@@ -5,6 +5,7 @@
 #include "dataplane/queue/user_memory.h"
 #include "provider/boundary.h"
 #include "provider/domains.h"
+#include "provider/watch/verbs.h"
 
 namespace softrnic::provider {
 namespace {
@@ -18,6 +19,8 @@ struct Dm : ibv_dm, Used {
 
 // What a region and a window have in common: a key in an engine's table.
 struct Keyed {
+  static void operator delete(void* memory) noexcept { watch::objects::release(memory); }
+
   Keyed(ibv_pd* verbs, const Region& wanted)
       : nic(Context::of(verbs->context).nic()),
         domain(&Pd::of(verbs)),
@@ -98,6 +101,8 @@ void check_memory(const Region& region) {
 }
 
 Region make_region(ibv_pd* pd, const void* address, size_t length, uint64_t iova, unsigned access) {
+  if ((access & IBV_ACCESS_ON_DEMAND) != 0)
+    Context::of(pd->context).nic().require(Limits::kOnDemandPaging);
   queue::guard_user_memory();
   const Region region{.domain = Pd::of(pd).domain,
                       .access = checked_access(access),
@@ -109,8 +114,10 @@ Region make_region(ibv_pd* pd, const void* address, size_t length, uint64_t iova
 }
 
 ibv_mr* reg_mr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) noexcept {
-  return object_of("ibv_reg_mr",
-                   [&] { return new Mr(pd, make_region(pd, address, length, iova, access)); });
+  return object_of("ibv_reg_mr", [&] {
+    Context::of(pd->context).nic().fail_on_demand(link::FaultRule::Action::kFailRegMr);
+    return new Mr(pd, make_region(pd, address, length, iova, access));
+  });
 }
 
 // The keys stay, as they do on hardware.
@@ -222,7 +229,9 @@ ibv_dm* alloc_dm(ibv_context* verbs, ibv_alloc_dm_attr* attributes) noexcept {
            Context::kDeviceMemorySize);
     }
     Context& context = Context::of(verbs);
+    const Nic& nic = context.nic();
     const std::lock_guard lock(context.mutex);
+    nic.require(Limits::kDeviceMemory, context.device_memory_used + attributes->length);
     if (attributes->length > Context::kDeviceMemorySize - context.device_memory_used) {
       fail(ENOMEM, "the context's {} bytes of device memory are used up",
            Context::kDeviceMemorySize);
@@ -267,15 +276,15 @@ ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length,
 
 void add_memory_ops(abi::OpsTable& ops) {
   const verbs_context& field = ops.fields();
-  ops.set(field.context.ops._compat_reg_mr, reg_mr);
-  ops.set(field.context.ops._compat_rereg_mr, rereg_mr);
-  ops.set(field.context.ops._compat_dereg_mr, dereg_mr);
-  ops.set(field.advise_mr, advise_mr);
-  ops.set(field.context.ops.alloc_mw, alloc_mw);
-  ops.set(field.context.ops.dealloc_mw, dealloc_mw);
-  ops.set(field.alloc_dm, alloc_dm);
-  ops.set(field.free_dm, free_dm);
-  ops.set(field.reg_dm_mr, reg_dm_mr);
+  watch::add<reg_mr>(ops, field.context.ops._compat_reg_mr, "reg_mr");
+  watch::add<rereg_mr>(ops, field.context.ops._compat_rereg_mr, "rereg_mr");
+  watch::add<dereg_mr>(ops, field.context.ops._compat_dereg_mr, "dereg_mr");
+  watch::add<advise_mr>(ops, field.advise_mr, "advise_mr");
+  watch::add<alloc_mw>(ops, field.context.ops.alloc_mw, "alloc_mw");
+  watch::add<dealloc_mw>(ops, field.context.ops.dealloc_mw, "dealloc_mw");
+  watch::add<alloc_dm>(ops, field.alloc_dm, "alloc_dm");
+  watch::add<free_dm>(ops, field.free_dm, "free_dm");
+  watch::add<reg_dm_mr>(ops, field.reg_dm_mr, "reg_dm_mr");
 }
 
 }  // namespace softrnic::provider

@@ -1,7 +1,9 @@
 #include "provider/nic.h"
 
 #include "base/log.h"
+#include "provider/boundary.h"
 #include "provider/process.h"
+#include "provider/watch/requests.h"
 
 namespace softrnic::provider {
 namespace {
@@ -22,11 +24,13 @@ Datapath::Attachment::Attachment(const std::string& device, const AttachEngine::
       rings(memory, reply.slot, std::move(fds.at(AttachEngine::kDoorbell))),
       notices(std::move(fds.at(AttachEngine::kNotices))),
       udp_sockets(std::make_move_iterator(fds.begin() + AttachEngine::kFirstUdpSocket),
-                  std::make_move_iterator(fds.end())),
+                  std::make_move_iterator(fds.end() - (reply.has_capture ? 1 : 0))),
+      capture(reply.has_capture ? std::move(fds.back()) : Fd()),
       exclusive_port(reply.is_exclusive ? &Process::get().take_port(device) : nullptr) {}
 
 Nic::Nic(const std::string& device_name)
     : Nic(Process::get().daemon(), device_name, attach(device_name)) {
+  if (is_strict_) datapath_->engine().keys().set_watcher(watch::requests::on_device_access);
   progress_ = std::make_unique<Progress>(*datapath_, *attachment_, [this] { return on_notice(); });
   Process::get().add(*this);
 }
@@ -37,7 +41,7 @@ Nic::Nic(control::Client& daemon, const std::string& device_name, Message attach
       async_events_(std::make_shared<EventQueue>(EventQueue::Kind::kAsync)),
       attachment_(std::make_unique<Datapath::Attachment>(device_name, identity_,
                                                          std::move(attachment.fds))),
-      datapath_(identity_.is_iwarp ? Datapath::for_iwarp(*attachment_, *this)
+      datapath_(identity_.is_iwarp ? Datapath::for_iwarp(identity_, *attachment_, *this)
                                    : Datapath::for_roce(identity_, *attachment_, *this)) {}
 
 Nic::~Nic() {
@@ -47,6 +51,18 @@ Nic::~Nic() {
 
 void Nic::require_own() const {
   if (is_orphan_) fail(EPERM, "the object belongs to the process that this one was forked from");
+}
+
+void Nic::require(Limits::Name limit, uint64_t wanted) const {
+  const uint32_t most = identity_.limits[limit];
+  if (most == Limits::kNone || wanted <= most) return;
+  if (most == 0) fail(EOPNOTSUPP, "the device's profile has no {}", Limits::label(limit));
+  fail(EINVAL, "{} is above the profile's {} of {}", wanted, Limits::label(limit), most);
+}
+
+void Nic::fail_on_demand(link::FaultRule::Action action) const {
+  if (attachment_->memory.faults().strikes(action, identity_.run, identity_.device))
+    fail(ENOMEM, "a fault makes this call fail");
 }
 
 void Nic::become_orphan() noexcept {
@@ -92,6 +108,9 @@ void Nic::on_completion_event(void* owner) noexcept {
 }
 
 void Nic::on_async_event(ibv_event_type type, void* owner) noexcept {
+  if (type == IBV_EVENT_CQ_ERR && is_strict_)
+    watch::requests::on_overrun(
+        *static_cast<const ibv_cq*>(static_cast<EventSource*>(owner)->element));
   for (auto* source = static_cast<EventSource*>(owner); source != nullptr; source = source->next) {
     if (source->element != nullptr) async_events_->push(*source, type);
   }
@@ -101,6 +120,28 @@ void Nic::on_first_packet(uint32_t qp_number) noexcept {
   send(attachment_->notices, Message::of(control::FirstPacket{qp_number}));
 }
 
+void Nic::list_qps(const Fd& asker) {
+  const auto all = with_engine([](queue::Engine& engine) {
+    std::vector<control::ListQps::Qp> qps;
+    for (queue::WorkQueues* qp : engine.qps()) {
+      const ibv_qp_attr attributes = qp->query();
+      qps.push_back({wire::Gid::from_raw(&attributes.ah_attr.grh.dgid), qp->number().value(),
+                     attributes.dest_qp_num,
+                     static_cast<uint32_t>(qp->send_queue().tail() - qp->send_queue().head()),
+                     static_cast<uint32_t>(qp->posted_receives()),
+                     static_cast<uint8_t>(qp->config().type), static_cast<uint8_t>(qp->state())});
+    }
+    return qps;
+  });
+  constexpr size_t kPerMessage = 1024;
+  std::array<pollfd, 1> room{{{asker.get(), POLLOUT}}};
+  for (size_t first = 0; first < all.size(); first += kPerMessage) {
+    const auto part = std::span(all).subspan(first, std::min(kPerMessage, all.size() - first));
+    if (sys::poll_until(room, Clock::now() + 100ms) != 1) return;
+    send(asker, Message::of(control::ListQps{}, std::as_bytes(part)));
+  }
+}
+
 bool Nic::on_notice() noexcept {
   const auto notice = control::receive(attachment_->notices);
   if (notice && notice->is<control::CloseStream>()) {
@@ -108,12 +149,24 @@ bool Nic::on_notice() noexcept {
     datapath_->close_qp(notice->fixed<control::CloseStream>().qp_number);
     return true;
   }
+  if (notice && notice->is<control::FailQp>()) {
+    const std::lock_guard lock(*progress_);
+    datapath_->engine().fail_qp(notice->fixed<control::FailQp>().qp_number, Clock::now());
+    return true;
+  }
+  if (notice && notice->is<control::ListQps>()) {
+    status_of("softrnic stat", [&] { list_qps(notice->fds.at(0)); });
+    return true;
+  }
+  if (notice && !notice->is<control::DeviceEvent>()) return true;  // A descriptor did not fit.
   const auto event = notice ? notice->fixed<control::DeviceEvent>() : control::DeviceEvent{};
   async_events_->push_port_event(event.event, event.port);
   if (event.event != IBV_EVENT_DEVICE_FATAL) return true;
 
-  log::error("{}",
-             notice ? "the device has lost its netdev or its DPDK pump" : "the daemon is gone");
+  log::error(
+      "{}",
+      notice ? "the device is removed: it has lost its netdev or its DPDK pump, or a fault says so"
+             : "the daemon is gone");
   is_fatal_ = true;
   const std::lock_guard lock(*progress_);
   datapath_->cut_off();

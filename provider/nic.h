@@ -6,8 +6,11 @@
 #include "control/client.h"
 #include "provider/event_queue.h"
 #include "provider/progress.h"
+#include "provider/watch/misuse.h"
 
 namespace softrnic::provider {
+
+using control::Limits;
 
 // The working part of a verbs context: a slot in the fabric, its links, and an engine that runs.
 class Nic final : private queue::Observer {
@@ -20,6 +23,12 @@ class Nic final : private queue::Observer {
   const control::AttachEngine::Reply& identity() const noexcept { return identity_; }
   const std::shared_ptr<EventQueue>& async_events() const noexcept { return async_events_; }
   Progress& progress() noexcept { return *progress_; }
+
+  bool is_strict() const noexcept { return is_strict_; }
+  // Throws unless the device's profile allows so much, or has that feature.
+  void require(Limits::Name limit, uint64_t wanted = 1) const;
+  // Throws ENOMEM if a fault with that action hits this call.
+  void fail_on_demand(link::FaultRule::Action action) const;
 
   // Runs action(engine) under the engine's lock. Throws in an orphan.
   template <typename Action>
@@ -50,8 +59,10 @@ class Nic final : private queue::Observer {
   void on_async_event(ibv_event_type type, void* owner) noexcept override;
   void on_first_packet(uint32_t qp_number) noexcept override;
   bool on_notice() noexcept;
+  void list_qps(const Fd& asker);
 
   bool is_orphan_ = false;
+  bool is_strict_ = watch::is_strict();
   std::atomic<bool> is_fatal_ = false;
   control::Client& daemon_;
   control::AttachEngine::Reply identity_;

@@ -5,8 +5,10 @@
 
 #include "base/log.h"
 #include "control/installation.h"
+#include "control/words.h"
 #include "provider/descriptors.h"
 #include "provider/nic.h"
+#include "provider/watch/objects.h"
 
 namespace softrnic::provider {
 namespace {
@@ -48,6 +50,7 @@ Process::Process() {
   // A program that polls memory can see a WRITE land, and exit, before its ACK has left.
   (void)std::atexit([] {
     get().drain_all();
+    if (watch::is_strict()) watch::objects::list_leftovers();
     if (link::ExclusivePort* port = get().port_) port->close();
   });
 }
@@ -57,8 +60,9 @@ control::Client& Process::daemon() {
   if (!is_connected_ || clients_.back()->has_lost_daemon()) {
     const Uncancellable uncancellable;
     const control::FabricDirectory directory(variable(control::kFabricVariable));
-    clients_.push_back(control::Client::join(directory, variable(control::kDevicesVariable),
-                                             installation().command()));
+    clients_.push_back(control::Client::join(
+        directory, variable(control::kDevicesVariable), installation().command(),
+        control::to_number(variable(control::kRunVariable)).value_or(0)));
     is_connected_ = true;
   }
   return *clients_.back();

@@ -94,7 +94,8 @@ void Progress::leave(Activity activity, Instant now) noexcept {
 Instant Progress::next_due(const Activity& activity, Instant now) const noexcept {
   if (activity.has_more) return now;
   const bool is_full = activity.link_full || datapath_.has_backlog();
-  return std::min(engine_.next_deadline(), is_full ? now + kFullLinkRetry : kNever);
+  return std::min({engine_.next_deadline(), datapath_.next_deadline(),
+                   is_full ? now + kFullLinkRetry : kNever});
 }
 
 void Progress::on_posted(queue::WorkQueues& qp) noexcept {
@@ -144,6 +145,7 @@ void Progress::on_armed() noexcept {
 void Progress::drain() noexcept {
   const std::lock_guard guard(*this);
   engine_.drain(Clock::now());
+  datapath_.release_held();
   for (const Instant give_up = Clock::now() + kDrainPatience; Clock::now() < give_up;) {
     const Activity activity = engine_.progress(Clock::now());
     if (!activity.has_more && !activity.link_full && !datapath_.has_backlog()) break;

@@ -1,6 +1,8 @@
 #include "provider/qp.h"
 
 #include "provider/boundary.h"
+#include "provider/watch/requests.h"
+#include "provider/watch/verbs.h"
 
 namespace softrnic::provider {
 namespace {
@@ -45,10 +47,37 @@ void check_attributes(ibv_context* context, const ibv_qp_init_attr_ex& attribute
   }
 }
 
+void check_profile(const Nic& nic, const ibv_qp_init_attr_ex& attributes) {
+  const ibv_qp_cap& wanted = attributes.cap;
+  const bool has_receives = receives(attributes.qp_type) && attributes.srq == nullptr;
+  nic.require(Limits::kQpDepth,
+              std::max(wanted.max_send_wr, has_receives ? wanted.max_recv_wr : 0));
+  nic.require(Limits::kSges, std::max(wanted.max_send_sge, has_receives ? wanted.max_recv_sge : 0));
+  nic.require(Limits::kInlineSize, wanted.max_inline_data);
+  if (!receives(attributes.qp_type)) {
+    nic.require(Limits::kXrc);
+  } else if (attributes.qp_type != IBV_QPT_RC) {
+    nic.require(Limits::kInfinibandOperations);
+  }
+}
+
+uint32_t opcodes_missing_in(const Limits& limits) {
+  const auto without = [&](Limits::Name feature, uint32_t opcodes) {
+    return limits[feature] == 0 ? opcodes : 0;
+  };
+  return without(Limits::kAtomics, 1U << IBV_WR_ATOMIC_CMP_AND_SWP |
+                                       1U << IBV_WR_ATOMIC_FETCH_AND_ADD |
+                                       1U << IBV_WR_ATOMIC_WRITE) |
+         without(Limits::kInfinibandOperations,
+                 1U << IBV_WR_SEND_WITH_IMM | 1U << IBV_WR_RDMA_WRITE_WITH_IMM);
+}
+
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) noexcept {
   const auto make = [&] {
     Nic& nic = Context::of(context).nic();
     check_attributes(context, *attributes);
+    check_profile(nic, *attributes);
+    nic.fail_on_demand(link::FaultRule::Action::kFailCreateQp);
     auto qp = std::make_unique<Qp>(context, std::make_shared<QpCore>(nic, *attributes),
                                    attributes->qp_context);
     if (has(*attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
@@ -61,6 +90,7 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) noex
           [&](queue::Engine&) { qp->core->xrc_share->targets[qp->qp_base.qp_num] = qp->core; });
     }
     attributes->cap = qp->queues.config().capacity;
+    if (nic.is_strict()) watch::requests::track(*qp);
     return &qp.release()->qp_base;
   };
   return object_of("ibv_create_qp", make, Failure::kQuiet);
@@ -102,12 +132,20 @@ int modify_qp(ibv_qp* verbs, ibv_qp_attr* change, int mask) noexcept {
         (change->port_num < 1 || change->port_num > qp.nic.identity().port_count)) {
       fail(EINVAL, "the device has no port {}", change->port_num);
     }
+    if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0)
+      qp.nic.require(Limits::kInitiatorDepth, change->max_rd_atomic);
+    if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0)
+      qp.nic.require(Limits::kResponderDepth, change->max_dest_rd_atomic);
     const bool has_address = (mask & IBV_QP_AV) != 0 && !qp.nic.identity().is_iwarp;
     const queue::Route route =
         has_address ? qp.nic.resolve(change->ah_attr) : queue::Route{.mtu = IBV_MTU_4096};
     qp.nic.with_engine([&](queue::Engine& engine) {
       engine.modify_qp(qp.queues, *change, mask, route, Clock::now());
     });
+    if (qp.nic.is_strict() && qp.queues.state() == IBV_QPS_RESET) {
+      watch::requests::forget(&qp);
+      watch::requests::track(qp);
+    }
   });
 }
 
@@ -132,6 +170,7 @@ int destroy_qp(ibv_qp* verbs) noexcept {
       return let_go(qp.xrc_domain, core.domain, core.send_cq, core.receive_cq, core.srq);
     }
     if (!qp.groups.empty()) fail(EBUSY, "the QP is attached to the group {}", *qp.groups.begin());
+    if (qp.nic.is_strict()) watch::requests::forget(&qp);
     delete &qp;
   });
 }
@@ -146,7 +185,10 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* requests, ibv_recv_wr** bad) noexcept 
     *bad = requests;
     return EPERM;
   }
-  const int error = qp.queues.post_receive(requests, bad);
+  const auto post = [&] { return qp.queues.post_receive(requests, bad); };
+  const int error = qp.nic.is_strict()
+                        ? watch::requests::post_receive(&qp, nullptr, requests, bad, post)
+                        : post();
   full_fence();  // Either we see the error state, or the flush that came with it saw the requests.
   if (qp.queues.state() == IBV_QPS_ERR) qp.nic.progress().on_posted(qp.queues);
   return error;
@@ -169,6 +211,8 @@ QpCore::QpCore(Nic& device, const ibv_qp_init_attr_ex& attributes) : nic(device)
                          .capacity = attributes.cap,
                          .signal_all = attributes.sq_sig_all != 0,
                          .blocks_own_multicast = create_flags(attributes) != 0,
+                         .missing_opcodes = opcodes_missing_in(nic.identity().limits),
+                         .max_read_sges = nic.identity().limits[Limits::kReadSges],
                          .owner = &handles};
   if (sends(config.type)) {
     domain = Use(&Pd::of(attributes.pd));
@@ -232,22 +276,23 @@ int Qp::post_send(ibv_send_wr* requests, ibv_send_wr** bad, queue::OnError on_er
     *bad = requests;
     return EPERM;
   }
-  const int error = queues.post_send(requests, bad, on_error);
+  const auto post = [&] { return queues.post_send(requests, bad, on_error); };
+  const int error = nic.is_strict() ? watch::requests::post_send(*this, requests, post) : post();
   nic.progress().on_posted(queues);
   return error;
 }
 
 void add_qp_ops(abi::OpsTable& ops) {
   const verbs_context& field = ops.fields();
-  ops.set(field.context.ops._compat_create_qp, create_qp);
-  ops.set(field.create_qp_ex, create_qp_ex);
-  ops.set(field.open_qp, open_qp);
-  ops.set(field.context.ops._compat_modify_qp, modify_qp);
-  ops.set(field.context.ops._compat_query_qp, query_qp);
-  ops.set(field.context.ops._compat_destroy_qp, destroy_qp);
-  ops.set(field.context.ops.post_send, post_send);
-  ops.set(field.context.ops.post_recv, post_recv);
-  ops.set(field.context.ops.bind_mw, bind_mw);
+  watch::add<create_qp>(ops, field.context.ops._compat_create_qp, "create_qp");
+  watch::add<create_qp_ex>(ops, field.create_qp_ex, "create_qp_ex");
+  watch::add<open_qp>(ops, field.open_qp, "open_qp");
+  watch::add<modify_qp>(ops, field.context.ops._compat_modify_qp, "modify_qp");
+  watch::add<query_qp>(ops, field.context.ops._compat_query_qp, "query_qp");
+  watch::add<destroy_qp>(ops, field.context.ops._compat_destroy_qp, "destroy_qp");
+  watch::add<post_send>(ops, field.context.ops.post_send, "post_send");
+  watch::add<post_recv>(ops, field.context.ops.post_recv, "post_recv");
+  watch::add<bind_mw>(ops, field.context.ops.bind_mw, "bind_mw");
 }
 
 }  // namespace softrnic::provider

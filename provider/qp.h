@@ -32,6 +32,7 @@ struct Qp : abi::Qp {
   Qp(const Qp&) = delete;
   Qp& operator=(const Qp&) = delete;
   ~Qp();
+  static void operator delete(void* memory) noexcept { watch::objects::release(memory); }
 
   // Returns 0 or an errno value.
   int post_send(ibv_send_wr* requests, ibv_send_wr** bad, queue::OnError on_error) noexcept;

@@ -1,17 +1,26 @@
 #include <algorithm>
 #include "dataplane/link/device_link.h"
+#include "dataplane/link/tap.h"
 #include "dataplane/roce/engine.h"
 #include "provider/datapath.h"
+#include "provider/watch/misuse.h"
 
 namespace softrnic::provider {
 namespace {
+
+link::Tap::Config tap_config(const control::AttachEngine::Reply& identity, link::Capture& capture) {
+  link::Tap::Config config{identity.run, identity.device, watch::is_strict()};
+  if (capture) config.capture_of = [&capture](wire::RunId) { return &capture; };
+  return config;
+}
 
 class RoceDatapath final : public Datapath {
  public:
   RoceDatapath(const control::AttachEngine::Reply& identity, Attachment& attachment,
                queue::Observer& observer)
       : link_(attachment.rings, identity.device, attachment.rings.counters()),
-        engine_(identity.slot, link_, attachment.rings.counters(), observer, unpredictable_seed()) {
+        tap_(link_, attachment.memory.faults(), tap_config(identity, attachment.capture)),
+        engine_(identity.slot, tap_, attachment.rings.counters(), observer, unpredictable_seed()) {
     if (attachment.exclusive_port != nullptr) {
       link_.add_exclusive_port(attachment.exclusive_port->make_link());
       return;
@@ -29,16 +38,20 @@ class RoceDatapath final : public Datapath {
   queue::Engine& engine() noexcept override { return engine_; }
   void add_waits(std::vector<pollfd>& waits) const override { link_.add_waits(waits); }
   bool has_backlog() const noexcept override { return link_.has_backlog() || link_.holds_ack(); }
+  Instant next_deadline() const noexcept override { return tap_.next_deadline(); }
+  void release_held() noexcept override { tap_.release(kNever); }
   void let_ack_wait() noexcept override { link_.let_ack_wait(); }
 
   void cut_off() noexcept override {
     engine_.fail_all(Clock::now());
     link_.cut_off();
+    tap_.discard_held();
   }
   void abandon() noexcept override { link_.cut_off(); }
 
  private:
   link::DeviceLink link_;
+  link::Tap tap_;
   roce::Engine engine_;
 };
 

@@ -1,6 +1,8 @@
 #include "provider/srq.h"
 
 #include "provider/boundary.h"
+#include "provider/watch/requests.h"
+#include "provider/watch/verbs.h"
 
 namespace softrnic::provider {
 namespace {
@@ -22,6 +24,8 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attributes) n
       fail(EINVAL, "an XRC SRQ needs an XRC domain and a CQ of this context");
     }
     if (attributes->attr.max_wr == 0) fail(EINVAL, "an SRQ holds at least one request");
+    Context::of(context).nic().require(Limits::kSrqDepth, attributes->attr.max_wr);
+    Context::of(context).nic().require(Limits::kSrqSges, attributes->attr.max_sge);
 
     auto srq = std::make_unique<Srq>(context, *attributes, is_xrc);
     attributes->attr.max_sge = srq->queue.config().max_sges;
@@ -55,6 +59,7 @@ int modify_srq(ibv_srq* verbs, ibv_srq_attr* change, int mask) noexcept {
       if ((mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) != 0) fail(EINVAL, "unknown attribute");
       if (depth == 0 || limit > depth)
         fail(EINVAL, "a size of {} cannot have a limit of {}", depth, limit);
+      srq.nic.require(Limits::kSrqDepth, depth);
       if (depth != srq.queue.config().depth) srq.queue.resize(depth);
       srq.queue.set_limit(limit);
     });
@@ -76,9 +81,14 @@ int get_srq_num(ibv_srq* verbs, uint32_t* number) noexcept {
 }
 
 int post_srq_recv(ibv_srq* verbs, ibv_recv_wr* requests, ibv_recv_wr** bad) noexcept {
-  if (!Srq::of(verbs)->nic.is_orphan()) return Srq::of(verbs)->queue.post(requests, bad);
-  *bad = requests;
-  return EPERM;
+  Srq* srq = Srq::of(verbs);
+  if (srq->nic.is_orphan()) {
+    *bad = requests;
+    return EPERM;
+  }
+  const auto post = [&] { return srq->queue.post(requests, bad); };
+  return srq->nic.is_strict() ? watch::requests::post_receive(nullptr, srq, requests, bad, post)
+                              : post();
 }
 
 int destroy_srq(ibv_srq* verbs) noexcept {
@@ -120,13 +130,13 @@ Srq::Srq(ibv_context* verbs, const ibv_srq_init_attr_ex& attributes, bool is_xrc
 
 void add_srq_ops(abi::OpsTable& ops) {
   const verbs_context& field = ops.fields();
-  ops.set(field.context.ops._compat_create_srq, create_srq);
-  ops.set(field.create_srq_ex, create_srq_ex);
-  ops.set(field.context.ops._compat_modify_srq, modify_srq);
-  ops.set(field.context.ops._compat_query_srq, query_srq);
-  ops.set(field.get_srq_num, get_srq_num);
-  ops.set(field.context.ops.post_srq_recv, post_srq_recv);
-  ops.set(field.context.ops._compat_destroy_srq, destroy_srq);
+  watch::add<create_srq>(ops, field.context.ops._compat_create_srq, "create_srq");
+  watch::add<create_srq_ex>(ops, field.create_srq_ex, "create_srq_ex");
+  watch::add<modify_srq>(ops, field.context.ops._compat_modify_srq, "modify_srq");
+  watch::add<query_srq>(ops, field.context.ops._compat_query_srq, "query_srq");
+  watch::add<get_srq_num>(ops, field.get_srq_num, "get_srq_num");
+  watch::add<post_srq_recv>(ops, field.context.ops.post_srq_recv, "post_srq_recv");
+  watch::add<destroy_srq>(ops, field.context.ops._compat_destroy_srq, "destroy_srq");
 }
 
 }  // namespace softrnic::provider

@@ -5,12 +5,15 @@
 #include <utility>
 
 #include "base/error.h"
+#include "provider/watch/objects.h"
 
 namespace softrnic::provider {
 
 // An object that cannot be destroyed while others refer to it.
 class Used {
  public:
+  static void operator delete(void* memory) noexcept { watch::objects::release(memory); }
+
   void require_unused(std::string_view what) const {
     if (const unsigned users = users_; users > 0)
       fail(EBUSY, "the {} is used by {} other objects", what, users);

@@ -1,8 +1,22 @@
 softrnic_layer(config SOURCES config_file.cpp USES softrnic::control tomlplusplus::tomlplusplus)
 
-add_executable(softrnic main.cpp reports.cpp run.cpp selection.cpp serve.cpp)
-target_link_libraries(softrnic PRIVATE softrnic::config softrnic::daemon CLI11::CLI11)
+softrnic_layer(commands
+  SOURCES asking.cpp child.cpp doctor.cpp faults.cpp reports.cpp run.cpp selection.cpp serve.cpp
+          stat.cpp supervise.cpp cluster/commands.cpp cluster/hosts.cpp
+  USES softrnic::config softrnic::daemon)
+
+add_executable(softrnic main.cpp)
+target_link_libraries(softrnic PRIVATE softrnic::commands CLI11::CLI11)
 softrnic_ship(softrnic bin)
+
+add_executable(softrnic-capture capture/main.cpp capture/writer.cpp)
+target_link_libraries(softrnic-capture PRIVATE softrnic::link PkgConfig::pcap)
+softrnic_ship(softrnic-capture ${SOFTRNIC_PRIVATE_DIR})
+
+# Nothing here is on a packet's way, and the libraries of templates are slow to optimise.
+foreach(target softrnic softrnic_commands softrnic_config)
+  target_compile_options(${target} PRIVATE -Og)
+endforeach()
 
 if(SOFTRNIC_DPDK)
   softrnic_layer(pump SOURCES pump/pump.cpp USES softrnic::control softrnic::dpdk)

@@ -2,6 +2,7 @@
 
 // The subcommands. One that fails throws a line for the user.
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,14 +26,51 @@ struct RouteQuestion {
   unsigned tos = 0;
 };
 
+// The options for which `run` must stay beside its command.
+struct Supervision {
+  std::vector<std::string> faults;
+  std::optional<uint64_t> seed;
+  std::string capture;
+  bool is_strict = false;
+
+  bool is_needed() const { return !faults.empty() || !capture.empty() || is_strict; }
+};
+
+struct StatOptions {
+  bool as_json = false;
+  bool as_prometheus = false;
+  bool watches = false;
+};
+
+struct ClusterOptions {
+  unsigned hosts = 0;
+  std::string device;  // More keys for each host's SPEC.
+};
+
 enum class EnvFormat : uint8_t { kPlain, kExport, kJson };
 
 // Becomes the command. It returns only if that cannot be run, with the status that a shell gives.
-int run(const Selection& selection, const std::vector<std::string>& command);
+int run(const std::string& fabric, const std::string& specs,
+        const std::vector<std::string>& command);
+// Runs it as a child, and ends as that did.
+int supervise(const Selection& selection, const Supervision& supervision,
+              const std::vector<std::string>& command);
 void print_environment(const Selection& selection, EnvFormat format);
 void print_devices(const Selection& selection, bool as_json);
 void print_route(const Selection& selection, const RouteQuestion& question, bool as_json);
-void print_counters(const std::string& fabric, bool as_json);
+void print_stat(const std::string& fabric, const StatOptions& options);
+
+void add_faults(const std::string& fabric, const std::vector<std::string>& rules, uint64_t seed);
+void print_faults(const std::string& fabric, bool as_json);
+void clear_faults(const std::string& fabric);
+
+// Fails if something would keep a program from its devices.
+int doctor(const std::vector<std::string>& command, bool as_json);
+
+int run_cluster(const ClusterOptions& options, const std::vector<std::string>& command);
+// These two are for the processes of a cluster. With no `other`, the links are those to all hosts.
+int exec_on_host(const std::string& host, const std::vector<std::string>& command);
+void set_cluster_link(const std::string& host, const std::string& other, bool is_cut);
 
 // In the foreground, until a signal. With a group, its members may use the fabric too.
 void serve(const Selection& selection, const std::string& group);

@@ -3,8 +3,10 @@
 #include <toml++/toml.h>
 
 #include <array>
+#include <filesystem>
 
 #include "base/fd.h"
+#include "control/words.h"
 
 namespace softrnic::tools {
 namespace {
@@ -12,19 +14,23 @@ namespace {
 using control::DeviceSpec;
 using control::ValueKind;
 
-// It may be a pipe, as in --config <(...).
-std::string read_whole(const std::string& path) {
+}  // namespace
+
+std::string read_whole(const std::string& path, std::string_view what) {
   constexpr size_t kLargest = 16 << 20;
-  const Fd file(check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open the config file " + path));
+  const Fd file(
+      check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), fmt::format("open the {} {}", what, path)));
   std::string text;
   std::array<char, 4096> block{};
   while (const ssize_t size =
              check(::read(file.get(), block.data(), block.size()), "read " + path)) {
     text.append(block.data(), size);
-    if (text.size() > kLargest) fail(EFBIG, "{} is too large to be a config file", path);
+    if (text.size() > kLargest) fail(EFBIG, "{} is too large to be a {}", path, what);
   }
   return text;
 }
+
+namespace {
 
 void set_key(DeviceSpec& spec, std::string_view key, const toml::node& value) {
   const ValueKind kind = control::kind_of_key(key);
@@ -49,7 +55,8 @@ std::vector<DeviceSpec> read_devices(const toml::table& root, size_t& line) {
   for (const auto& [name, tables] : root) {
     line = name.source().begin.line;
     if (name != "device")
-      fail(EINVAL, "unknown key '{}': settings go under [[device]]", name.str());
+      fail(EINVAL, "unknown key '{}': {}settings go under [[device]]", name.str(),
+           control::suggest(name.str(), "device"));
     if (!tables.is_array_of_tables()) fail(EINVAL, "write each device as a [[device]] table");
     for (const toml::node& table : *tables.as_array()) {
       DeviceSpec& spec = specs.emplace_back();
@@ -67,10 +74,15 @@ std::vector<DeviceSpec> read_devices(const toml::table& root, size_t& line) {
 }  // namespace
 
 std::vector<DeviceSpec> read_config_file(const std::string& path) {
-  const std::string text = read_whole(path);
+  const std::string text = read_whole(path, "config file");
   size_t line = 1;
   try {
-    return read_devices(toml::parse(text), line);
+    auto specs = read_devices(toml::parse(text), line);
+    for (DeviceSpec& spec : specs) {
+      std::string& file = spec.profile.file;
+      if (!file.empty()) file = std::filesystem::path(path).parent_path() / file;
+    }
+    return specs;
   } catch (const toml::parse_error& error) {
     fail(EINVAL, "{}:{}: {}", path, error.source().begin.line, error.description());
   } catch (const Error& error) {

@@ -1,8 +1,11 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 
 #include "control/client.h"
+#include "control/words.h"
+#include "tools/child.h"
+#include "tools/cluster/hosts.h"
 #include "tools/commands.h"
 
 namespace softrnic::tools {
@@ -17,6 +20,9 @@ constexpr const char* kSpecHelp = R"(A SPEC is comma-separated key=value:
   link=socket|dpdk   UDP or TCP sockets, or DPDK: af_packet on the netdev unless devargs is given
   roce=v2|v1|both    the RoCE versions; v1 on a netdev needs link=dpdk
   mpa=2|1, crc=1|0, markers=0|1, rtr=write|read|send|none   for iWARP
+  exclusive=1        the program polls its DPDK port itself
+  queues=N           the queues of a DPDK port, each with a thread
+  profile=NAME|FILE  the limits of connectx, rxe or siw, or those in saved `ibv_devinfo -v`
   name=NAME          the device's name (roce0 if host-only, else roce_NETDEV)
   addr=IP/LENGTH     an address for the TAP twin of a devargs port; may repeat
   devargs=ARGS       DPDK device arguments; comes last, and netdev names the TAP twin
@@ -26,10 +32,23 @@ Examples:
   softrnic run --device netdev=eth0 -- rping -s
   softrnic run --device netdev=eth0,link=dpdk -- ib_write_bw -R)";
 
+constexpr const char* kRuleHelp = R"(A RULE is one action, and matches, separated by commas:
+  drop=P, duplicate=P, reorder=P, ecn=P   for RoCE; P is a probability, such as 0.01
+  corrupt=P, delay=TIME, rate=BITS        for both; reset=P is for iWARP
+  fail=reg_mr|create_qp                   makes that verb fail
+  event=port-down|port-up|qp-error|device-removal, perhaps with after=TIME
+  opcode=send|write|read|atomic|read_response|ack|nak|cnp|cm|NUMBER
+  cm=REQ|MRA|REJ|REP|RTU|DREQ|DREP|SIDR_REQ|SIDR_REP, qp=NUMBER, device=NAME, nth=N)";
+
 struct Options {
   Selection selection;
   std::vector<std::string> command;
+  Supervision supervision;
   RouteQuestion route;
+  StatOptions stat;
+  ClusterOptions cluster;
+  std::string host;
+  std::string other_host;
   std::string group;
   bool json = false;
   bool exported = false;
@@ -59,15 +78,79 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, Opti
   return command;
 }
 
+void add_fault_options(CLI::App& command, Options& options) {
+  command
+      .add_option("--seed", options.supervision.seed, "Makes faults hit the same packets each time")
+      ->type_name("N")
+      ->check(CLI::Validator(
+          [](const std::string& word) { return control::to_number(word) ? "" : "give a number"; },
+          ""));
+}
+
+void describe_run(CLI::App& app, Options& options) {
+  CLI::App& run = add_command(
+      app, "run", "Runs a command with RDMA devices: run [OPTIONS] -- COMMAND [ARG]...", options);
+  Supervision& supervision = options.supervision;
+  run.add_option("--capture", supervision.capture, "Writes the run's packets to a pcap file")
+      ->type_name("FILE")
+      ->check(
+          [](const std::string& path) { return path.empty() ? "give the path of a file" : ""; });
+  run.add_option("--fault", supervision.faults, "A fault in what the run sends; may repeat")
+      ->type_name("RULE")
+      ->allow_extra_args(false);
+  add_fault_options(run, options);
+  run.add_flag("--strict", supervision.is_strict, "Reports misuse of verbs, and fails the run");
+  run.prefix_command()->footer(fmt::format("{}\n\n{}", kRuleHelp, kSpecHelp));
+}
+
+void describe_testbed(CLI::App& app, Options& options) {
+  CLI::App& stat =
+      *app.add_subcommand("stat", "Shows a running fabric's processes, QPs and counters");
+  add_fabric_option(stat, options);
+  stat.add_flag("--watch", options.stat.watches, "Repeats each second");
+  stat.add_flag("--prometheus", options.stat.as_prometheus, "Prints Prometheus's text format")
+      ->excludes(stat.add_flag("--json", options.stat.as_json, "Prints JSON"));
+
+  CLI::App& fault =
+      *app.add_subcommand("fault", "Adds, lists or clears the faults of a running fabric");
+  add_fabric_option(*fault.require_subcommand(1)->footer(kRuleHelp), options);
+  CLI::App& add = *fault.add_subcommand("add", "Adds rules, for all runs")->fallthrough();
+  add.add_option("RULE", options.supervision.faults)->required();
+  add_fault_options(add, options);
+  fault.add_subcommand("list", "Lists rules, and what they have injected")
+      ->fallthrough()
+      ->add_flag("--json", options.json, "Prints JSON");
+  fault.add_subcommand("clear", "Removes all rules")->fallthrough();
+
+  app.add_subcommand("doctor",
+                     "Says what this machine allows, and why a program would see no device: doctor "
+                     "[-- COMMAND]")
+      ->add_flag("--json", options.json, "Prints JSON");
+
+  CLI::App& cluster = *app.add_subcommand(
+      "cluster", "Runs a command on each of N hosts: cluster -n N -- COMMAND [ARG]...");
+  cluster.add_option("-n", options.cluster.hosts, "The number of hosts")
+      ->type_name("N")
+      ->check(CLI::Range(1U, cluster::kMaxHosts));
+  cluster
+      .add_option("--device", options.cluster.device, "More keys for each host's SPEC, netdev=eth0")
+      ->type_name("KEYS");
+  cluster.add_subcommand("exec",
+                         "Runs a shell command on another host, as ssh does: exec HOST COMMAND...");
+  for (CLI::App* link :
+       {cluster.add_subcommand("cut", "Cuts the link between two hosts, or all links of one"),
+        cluster.add_subcommand("heal", "Undoes that")}) {
+    link->add_option("HOST", options.host)->required();
+    link->add_option("OTHER", options.other_host);
+  }
+}
+
 void describe_commands(CLI::App& app, Options& options) {
   app.set_version_flag("--version", "softrnic " SOFTRNIC_VERSION);
   app.require_subcommand(0, 1);
   app.footer("`softrnic SUBCOMMAND --help` says more. To start: softrnic run -- ibv_devinfo");
 
-  add_command(app, "run", "Runs a command with RDMA devices: run [OPTIONS] -- COMMAND [ARG]...",
-              options)
-      .prefix_command();
-
+  describe_run(app, options);
   add_command(app, "devices", "Lists devices, with their ports and GIDs", options)
       .add_flag("--json", options.json, "Prints JSON");
 
@@ -81,10 +164,6 @@ void describe_commands(CLI::App& app, Options& options) {
       ->check(CLI::Range(0, 255).description(""));
   route.add_flag("--json", options.json, "Prints JSON");
 
-  CLI::App& stat = *app.add_subcommand("stat", "Shows the counters of a running fabric");
-  add_fabric_option(stat, options);
-  stat.add_flag("--json", options.json, "Prints JSON");
-
   CLI::App& env = add_command(
       app, "env", "Prints the variables that `run` sets, for an IDE or a service", options);
   env.add_flag("--export", options.exported, "Prints them for a shell's eval")
@@ -95,14 +174,33 @@ void describe_commands(CLI::App& app, Options& options) {
   daemon.add_option("--group", options.group, "Admits the members of a Unix group")
       ->type_name("GROUP");
   daemon.add_flag("--on-demand", options.on_demand)->group("");
+  describe_testbed(app, options);
+}
+
+// With that of a second level, as in "fault add".
+std::string chosen_name(const CLI::App& app) {
+  const CLI::App& chosen = *app.get_subcommands().front();
+  const auto below = chosen.get_subcommands();
+  return chosen.get_name() + (below.empty() ? "" : " " + below.front()->get_name());
 }
 
 int dispatch(const std::string& name, const Options& options) {
   const Selection& selection = options.selection;
-  if (name == "run") return run(selection, options.command);
+  const Supervision& supervision = options.supervision;
+  if (name == "run" && supervision.is_needed())
+    return supervise(selection, supervision, options.command);
+  if (name == "run") return run(selection.fabric, selection.encoded_specs(), options.command);
+  if (name == "doctor") return doctor(options.command, options.json);
+  if (name == "cluster") return run_cluster(options.cluster, options.command);
+  if (name == "cluster cut" || name == "cluster heal")
+    set_cluster_link(options.host, options.other_host, name == "cluster cut");
+  if (name == "fault add")
+    add_faults(selection.fabric, supervision.faults, supervision.seed.value_or(0));
+  if (name == "fault list") print_faults(selection.fabric, options.json);
+  if (name == "fault clear") clear_faults(selection.fabric);
   if (name == "devices") print_devices(selection, options.json);
   if (name == "route") print_route(selection, options.route, options.json);
-  if (name == "stat") print_counters(selection.fabric, options.json);
+  if (name == "stat") print_stat(selection.fabric, options.stat);
   if (name == "env") {
     const EnvFormat plain = options.exported ? EnvFormat::kExport : EnvFormat::kPlain;
     print_environment(selection, options.json ? EnvFormat::kJson : plain);
@@ -126,11 +224,25 @@ void parse(CLI::App& app, std::span<char*> words, Options& options) {
     options.command.insert(options.command.end(), dashes + (options.command.empty() ? 1 : 0),
                            words.end());
   }
-  if (app.got_subcommand("run") == options.command.empty()) {
+  const std::string name = chosen_name(app);
+  const bool needs_command = name == "run" || name == "cluster";
+  if (needs_command == options.command.empty() && name != "doctor") {
     throw CLI::ParseError(
-        options.command.empty() ? "run needs a command after --" : "only run takes a command",
-        kUsageStatus);
+        name + (needs_command ? " needs a command after --" : " takes no command"), kUsageStatus);
   }
+  if (name == "cluster" && options.cluster.hosts == 0) throw CLI::RequiredError("-n");
+}
+
+// `cluster exec` takes words that are not ours to read.
+std::optional<int> pass_on(const std::vector<std::string>& words) {
+  if (words.size() < 3 || words[1] != "cluster" || words[2] != "exec") return std::nullopt;
+  if (words.size() == 4 && words[3].starts_with('-')) return std::nullopt;
+  const bool is_direct = words.size() > 4 && words[4] == "--";
+  const size_t first = is_direct ? 5 : 4;
+  if (words.size() <= first) throw CLI::RequiredError("HOST, and a command,");
+  const std::vector<std::string> command(words.begin() + first, words.end());
+  if (is_direct) return exec_on_host(words[3], command);
+  return exec_on_host(words[3], {"/bin/sh", "-c", fmt::format("{}", fmt::join(command, " "))});
 }
 
 int complain(std::string line, int status) {
@@ -145,8 +257,9 @@ int run_command_line(std::span<char*> words) {
   Options options;
   describe_commands(app, options);
   try {
+    if (const auto status = pass_on({words.begin(), words.end()})) return *status;
     parse(app, words, options);
-    return dispatch(app.get_subcommands().front()->get_name(), options);
+    return dispatch(chosen_name(app), options);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

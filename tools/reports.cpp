@@ -1,17 +1,14 @@
-// `devices`, `route` and `stat`: the daemon's reports, as JSON or for people.
+// `devices` and `route`: the daemon's reports, as JSON or for people.
 
 #include <net/if.h>
 
-#include <nlohmann/json.hpp>
-
-#include "control/client.h"
 #include "control/installation.h"
+#include "tools/asking.h"
 #include "tools/commands.h"
 
 namespace softrnic::tools {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using control::Client;
 
 // Those named, else those of the run that we are in, else the fabric's, else the host-only device.
@@ -38,21 +35,17 @@ wire::Gid parse_address(const std::string& text, uint32_t& scope) {
   return *ip;
 }
 
-template <typename Request>
-Json fetch_report(Client& client, const Request& request) try {
-  const auto reply = client.exchange(control::Message::of(request));
-  const int file = reply.fds.at(0).get();
-  std::string text(check(::lseek(file, 0, SEEK_END), "read the report"), '\0');
-  check(::pread(file, text.data(), text.size(), 0), "read the report");
-  client.leave();
-  return Json::parse(text);
-} catch (const Error&) {
-  client.leave();
-  throw;
-}
-
-std::string text(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
+// The devices may have been made for this question, and are gone when it returns.
+Json ask_once(const Selection& selection, const control::Message& request) {
+  const auto client = meet_devices(selection);
+  try {
+    Json report = fetch_report(*client, request);
+    client->leave();
+    return report;
+  } catch (const Error&) {
+    client->leave();
+    throw;
+  }
 }
 
 void print_device(const Json& device) {
@@ -69,27 +62,14 @@ void print_device(const Json& device) {
   }
 }
 
-void print_device_counters(const Json& device) {
-  fmt::print("{}\n  {:<6}", text(device["name"]), "link");
-  for (const auto& column : device["links"].front().items()) fmt::print("{:>14}", column.key());
-  for (const auto& link : device["links"].items()) {
-    fmt::print("\n  {:<6}", link.key());
-    for (const Json& value : link.value()) fmt::print("{:>14}", text(value));
-  }
-  fmt::print("\n");
-  for (const auto& counter : device["counters"].items()) {
-    if (counter.value() != 0) fmt::print("  {}: {}\n", counter.key(), text(counter.value()));
-  }
-}
-
 }  // namespace
 
 void print_devices(const Selection& selection, bool as_json) {
-  Json report = fetch_report(*meet_devices(selection), control::Describe{});
+  Json report = ask_once(selection, control::Message::of(control::Describe{}));
   report.erase("listeners");
   report.erase("connections");
   for (Json& device : report["devices"]) {
-    for (const char* field : {"links", "counters", "queues"}) device.erase(field);
+    for (const char* field : {"links", "counters", "queues", "contexts"}) device.erase(field);
     if (!as_json) print_device(device);
   }
   if (as_json) fmt::print("{}\n", report.dump(2));
@@ -102,22 +82,10 @@ void print_route(const Selection& selection, const RouteQuestion& question, bool
   if (request.scope == 0 && request.destination.is_link_local()) {
     fail(EINVAL, "{0} is link-local, and needs its netdev: write {0}%NETDEV", question.destination);
   }
-  const Json route = fetch_report(*meet_devices(selection), request);
+  const Json route = ask_once(selection, control::Message::of(request));
   if (as_json) return fmt::print("{}\n", route.dump(2));
   for (const auto& field : route.items())
     fmt::print("{:<12} {}\n", field.key(), field.value().is_null() ? "-" : text(field.value()));
-}
-
-void print_counters(const std::string& fabric, bool as_json) {
-  const control::FabricDirectory directory(fabric);
-  const auto client = Client::visit(directory);
-  if (!client) {
-    fail(ENOENT, "fabric '{}' is not running: ask while a program runs under `softrnic run`",
-         directory.fabric());
-  }
-  const Json report = fetch_report(*client, control::Describe{});
-  if (as_json) return fmt::print("{}\n", report.dump(2));
-  for (const Json& device : report["devices"]) print_device_counters(device);
 }
 
 }  // namespace softrnic::tools

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/log.h"
 #include "control/client.h"
 #include "control/installation.h"
+#include "tools/child.h"
 #include "tools/commands.h"
 
 namespace softrnic::tools {
@@ -58,22 +58,17 @@ std::string quoted_if_needed(const std::string& value) {
 }  // namespace
 
 // The daemon knows its client by process, so the devices stay until the command has ended.
-int run(const Selection& selection, const std::vector<std::string>& command) {
-  const control::FabricDirectory directory(selection.fabric);
-  const std::string specs = selection.encoded_specs();
+int run(const std::string& fabric, const std::string& specs,
+        const std::vector<std::string>& command) {
+  const control::FabricDirectory directory(fabric);
   const Environment environment = environment_for(directory, specs);
   const auto client =
       control::Client::join(directory, specs, control::Installation::of_command().command());
   for (const auto& [name, value] : environment) ::setenv(name, value.c_str(), 1);
 
-  std::vector<char*> arguments(command.size() + 1);
-  std::ranges::transform(command, arguments.begin(),
-                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
-  ::execvp(arguments[0], arguments.data());
-  const int code = errno;
-  log::error("cannot run {}: {}", command[0], describe_errno(code));
+  const int status = exec(command);
   client->leave();
-  return code == ENOENT ? 127 : 126;
+  return status;
 }
 
 void print_environment(const Selection& selection, EnvFormat format) {

@@ -116,7 +116,7 @@ void Connection::hang_up() noexcept {
 
 // The program hears through the receive that failed, or else through an event.
 void Connection::refuse(const Fault& fault, ConstBytes culprit) noexcept {
-  log_refusal(qp_.number().value(), fault, culprit);
+  log_refusal(qp_.number().value(), shared_.keys, fault, culprit);
   if (qp_.state() != IBV_QPS_ERR) {
     qp_.enter_error_state();
     qp_.raise(event_for(fault.cause));

@@ -44,7 +44,9 @@ std::optional<Access> access_of(const Segment& segment) {
 }  // namespace
 
 Fault refuse_access(Checker checker, KeyError error, uint64_t address, uint64_t length) noexcept {
-  return {cause_of(checker, error, address + length < address), describe(error)};
+  Fault fault(cause_of(checker, error, address + length < address), describe(error));
+  fault.key_error = error;
+  return fault;
 }
 
 ibv_wc_status status_for(Cause cause) noexcept {
@@ -63,13 +65,18 @@ ibv_event_type event_for(Cause cause) noexcept {
   return status == IBV_WC_REM_INV_REQ_ERR ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_FATAL;
 }
 
-void log_refusal(uint32_t qp_number, const Fault& fault, ConstBytes culprit) noexcept {
+void log_refusal(uint32_t qp_number, const queue::KeyTable& keys, const Fault& fault,
+                 ConstBytes culprit) noexcept {
   const auto segment = wire::parse_segment(culprit);
   if (!segment) {
     log::warn("QP {:#x}: terminated the stream: {}", qp_number, fault.reason);
-  } else if (const auto access = access_of(*segment)) {
-    log::warn("QP {:#x}: refused the peer's {} of {} bytes at {:#x} with rkey {:#x}: {}", qp_number,
-              segment->info().name, access->length, access->address, access->rkey, fault.reason);
+  } else if (const auto access = access_of(*segment);
+             access && fault.key_error != KeyError::kNone) {
+    const char* name = segment->opcode == RdmapOpcode::kAtomicRequest ? "atomic"
+                       : segment->opcode == RdmapOpcode::kWrite       ? "WRITE"
+                                                                      : "READ";
+    log::warn("QP {:#x} refuses its peer: {} of {} bytes {}", qp_number, name, access->length,
+              keys.explain_failure(fault.key_error).view());
   } else {
     log::warn("QP {:#x}: refused the peer's {}: {}", qp_number, segment->info().name, fault.reason);
   }

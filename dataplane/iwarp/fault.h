@@ -20,6 +20,7 @@ struct Fault {
 
   Cause cause{};
   std::string_view reason;
+  queue::KeyError key_error = queue::KeyError::kNone;
 };
 using Verdict = std::optional<Fault>;
 inline constexpr std::nullopt_t kDone = std::nullopt;
@@ -34,7 +35,8 @@ ibv_event_type event_for(Cause cause) noexcept;
 ibv_wc_status status_for(Cause cause) noexcept;
 
 // Says which of the peer's messages ends the stream, if `culprit` is one, and why.
-void log_refusal(uint32_t qp_number, const Fault& fault, ConstBytes culprit) noexcept;
+void log_refusal(uint32_t qp_number, const queue::KeyTable& keys, const Fault& fault,
+                 ConstBytes culprit) noexcept;
 void log_terminate(uint32_t qp_number, const wire::Terminate& terminate) noexcept;
 
 // The payload of a message that is one segment of a fixed size.

@@ -20,6 +20,7 @@ bool FpduWriter::prepare() noexcept {
     max_ulpdu_size_ = framing_.max_ulpdu_size(stream_.mss());
     next_mss_query_ = staged() + kBytesPerMssQuery;
   }
+  sends_singly_ = framing_.has_markers() || stream_.takes_single_fpdus();
   if (!buffer_) buffer_ = shared_.buffers.borrow();
   return buffer_ != nullptr;
 }

@@ -17,7 +17,7 @@ class FpduWriter {
 
   // Comes before staging. False if memory has run out.
   [[nodiscard]] bool prepare() noexcept;
-  bool has_room() const noexcept { return framing_.has_markers() ? is_empty() : end_ < kBatchSize; }
+  bool has_room() const noexcept { return sends_singly_ ? is_empty() : end_ < kBatchSize; }
   bool is_empty() const noexcept { return end_ == 0; }
 
   // The MSN for a new message.
@@ -51,6 +51,7 @@ class FpduWriter {
   Shared& shared_;
   wire::Framing framing_;
   std::array<uint32_t, wire::kDdpQueues> msns_{};
+  bool sends_singly_ = false;
   size_t max_ulpdu_size_ = 0;
   uint64_t next_mss_query_ = 0;
 

@@ -1,5 +1,6 @@
 #include "dataplane/iwarp/inbox.h"
 
+#include "base/log.h"
 #include "dataplane/queue/limits.h"
 #include "dataplane/queue/user_memory.h"
 
@@ -33,6 +34,8 @@ Verdict Inbox::place_send(const Segment& segment) noexcept {
   if (segment.offset != offset_) return Cause::kInvalidOffset;
   offset_ += segment.payload.size();
   if (offset_ > std::min(receive_.capacity, queue::kMaxMessageSize)) {
+    log::warn("QP {:#x}, wr_id {:#x}: the message is longer than the receive buffer of {} bytes",
+              qp_.number().value(), receive_.wr_id, receive_.capacity);
     fail_receive(IBV_WC_LOC_LEN_ERR);
     return Cause::kTooLong;
   }
@@ -40,6 +43,8 @@ Verdict Inbox::place_send(const Segment& segment) noexcept {
   const queue::Accessor owner{side_.queue->config().domain, qp_.number().value()};
   KeyError error = keys.scatter(owner, receive_.sges, segment.offset, segment.payload);
   if (error != KeyError::kNone) {
+    log::warn("QP {:#x}, wr_id {:#x}: the receive buffer {}", qp_.number().value(), receive_.wr_id,
+              keys.explain_failure(error).view());
     fail_receive(IBV_WC_LOC_PROT_ERR);
     return Fault(Cause::kDdpCatastrophe, describe(error));
   }

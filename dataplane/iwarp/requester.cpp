@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/log.h"
-
 namespace softrnic::iwarp {
 namespace {
 
@@ -158,8 +156,7 @@ void Requester::finish(SendWqe& wqe) noexcept {
 }
 
 void Requester::note_key_error(SendWqe& wqe, KeyError error) noexcept {
-  log::warn("QP {:#x}, wr_id {:#x}: cannot {} the local buffer: {}", qp_.number().value(),
-            wqe.wr_id, wqe.kind->has_payload() ? "read" : "write", describe(error));
+  qp_.explain(wqe, error);
   wqe.status = IBV_WC_LOC_PROT_ERR;
 }
 
@@ -231,6 +228,8 @@ void Requester::blame(const wire::Terminate& terminate) noexcept {
   for (uint64_t position = queue_.head(); position < end; ++position) {
     const SendWqe& wqe = queue_.at(position);
     if (terminate.culprit && !is_source_of(wqe, *terminate.culprit)) continue;
+    qp_.explain(wqe, Phrase("the peer refuses the {} of {} bytes: {}", wqe.kind->name(), wqe.length,
+                            describe(terminate.cause)));
     while (queue_.head() < position) qp_.complete_send(IBV_WC_WR_FLUSH_ERR);
     return qp_.complete_send(status_for(terminate.cause));
   }

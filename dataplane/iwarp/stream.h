@@ -33,6 +33,8 @@ class Stream {
 
   virtual Transfer read(Bytes to) noexcept = 0;
   virtual Transfer write(ConstBytes from) noexcept = 0;
+  // Whether each write is to be one FPDU.
+  virtual bool takes_single_fpdus() const noexcept { return false; }
   // From now on, no segment holds bytes of two writes.
   virtual void keep_writes_apart() noexcept {}
   virtual void pause_reading(bool is_paused) noexcept = 0;

@@ -1,5 +1,6 @@
 softrnic_layer(link
-  SOURCES device_link.cpp fabric_memory.cpp ring.cpp ring_link.cpp socket_options.cpp
+  SOURCES capture.cpp device_link.cpp fabric_memory.cpp fault_table.cpp ring.cpp ring_link.cpp
+          socket_options.cpp tap.cpp
           tap_twin.cpp udp_port_group.cpp udp_receiver.cpp udp_sender.cpp
   USES softrnic::wire)
 

@@ -31,6 +31,10 @@ class DeviceLink final : public Link {
   void flush() noexcept override;
   size_t receive(PacketSink& sink) noexcept override;
   bool has_unread(const wire::Path& path, wire::Qpn destination) noexcept override;
+  void leave_note(wire::Qpn author, const Phrase& note) noexcept override {
+    rings_.leave_note(author, note);
+  }
+  Phrase read_note(wire::Qpn author) const noexcept override { return rings_.read_note(author); }
 
   // A UDP send takes as long as the rest of a round trip. So in the next burst an ACK that would go
   // alone may wait for the one after, and share a datagram with the program's answer.

@@ -7,7 +7,8 @@ using wire::kSlots;
 using wire::Slot;
 
 constexpr size_t kLargestPage = 64 * 1024;
-constexpr size_t kStatesSize = round_up(kSlots * sizeof(SlotState), kLargestPage);
+constexpr size_t kStatesSize =
+    round_up(kSlots * sizeof(SlotState) + sizeof(FaultTable), kLargestPage);
 constexpr size_t kRingSize = round_up(sizeof(Ring), kLargestPage);
 
 constexpr size_t ring_offset(size_t from, size_t to) {

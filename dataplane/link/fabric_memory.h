@@ -6,7 +6,9 @@
 
 #include "base/fd.h"
 #include "base/mapping.h"
+#include "base/phrase.h"
 #include "dataplane/link/counters.h"
+#include "dataplane/link/fault_table.h"
 #include "dataplane/link/ring.h"
 #include "dataplane/wire/numbers.h"
 #include "dataplane/wire/transport_headers.h"
@@ -58,12 +60,14 @@ struct SlotState {
   SlotSet peers;                         // All with whom it has a ring, in either direction.
   alignas(kCacheLine) Counters counters;
   LateAck late_ack;
+  std::atomic<uint32_t> note_author;
+  Phrase note;
 
   bool is_live() const noexcept { return generation.load(std::memory_order_acquire) % 2 == 1; }
 };
 
-// The shared memory of a fabric: a table of slots, and a ring for each pair of them. The file is
-// sparse, so a ring needs no setting up and costs nothing until it is used.
+// The shared memory of a fabric: a table of slots, the faults, and a ring for each pair of them.
+// The file is sparse, so a ring needs no setting up and costs nothing until it is used.
 class FabricMemory {
  public:
   static FabricMemory create();
@@ -71,6 +75,9 @@ class FabricMemory {
 
   const Fd& file() const noexcept { return file_; }
   SlotState& state(wire::Slot slot) const noexcept { return states_.as<SlotState>()[slot]; }
+  FaultTable& faults() const noexcept {
+    return *reinterpret_cast<FaultTable*>(states_.as<SlotState>() + wire::kSlots);
+  }
   Mapping map_ring(wire::Slot from, wire::Slot to) const noexcept;
 
   // These are for the daemon. open_slot() returns the owner's doorbell, a datagram socket.

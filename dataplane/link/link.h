@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "base/phrase.h"
 #include "dataplane/wire/numbers.h"
 #include "dataplane/wire/path.h"
 
@@ -34,6 +35,13 @@ class Link {
   virtual bool has_unread(const wire::Path& /*path*/, wire::Qpn /*destination*/) noexcept {
     return false;
   }
+  // False if every packet on that path arrives, once and in order.
+  virtual bool may_lose(const wire::Path& path) const noexcept { return !path.loopback; }
+
+  // A NAK has no room for a reason. So a QP that refuses a request leaves a note, which a peer in
+  // the same fabric can read. That is empty if there is none.
+  virtual void leave_note(wire::Qpn /*author*/, const Phrase& /*note*/) noexcept {}
+  virtual Phrase read_note(wire::Qpn /*author*/) const noexcept { return {}; }
 };
 
 }  // namespace softrnic::link

@@ -133,6 +133,19 @@ bool RingLink::has_unread(const wire::Path& /*path*/, wire::Qpn destination) noe
   return outgoing != nullptr && outgoing->writer.has_unread();
 }
 
+void RingLink::leave_note(wire::Qpn author, const Phrase& note) noexcept {
+  state_.note_author = 0;
+  state_.note = note;
+  state_.note_author = author.value();
+}
+
+Phrase RingLink::read_note(wire::Qpn author) const noexcept {
+  const SlotState& state = memory_.state(author.slot());
+  if (state.note_author != author.value()) return {};
+  const Phrase note = state.note;
+  return state.note_author == author.value() ? note : Phrase();
+}
+
 void RingLink::want_doorbell(bool wanted) noexcept {
   state_.wants_doorbell = wanted;
   full_fence();

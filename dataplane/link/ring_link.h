@@ -28,6 +28,8 @@ class RingLink final : public Link {
   void flush() noexcept override;
   size_t receive(PacketSink& sink) noexcept override;
   bool has_unread(const wire::Path& path, wire::Qpn destination) noexcept override;
+  void leave_note(wire::Qpn author, const Phrase& note) noexcept override;
+  Phrase read_note(wire::Qpn author) const noexcept override;
 
   // To sleep: ask for the doorbell, receive() once more, and poll doorbell() for input.
   void want_doorbell(bool wanted) noexcept;

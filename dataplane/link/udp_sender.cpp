@@ -36,7 +36,7 @@ uint16_t set_up_for_sending(const Fd& socket, bool is_ipv4) {
 
 void append_icrc(const wire::Path& path, wire::Flow flow, std::byte* segment, size_t size) {
   const ConstBytes packet(segment, size - kIcrcSize);
-  store(segment + packet.size(), compute_icrc(path, flow, packet));
+  store(segment + packet.size(), wire::spoil_if(path.is_corrupt, compute_icrc(path, flow, packet)));
 }
 
 // Linux gives IPv4 packets a priority by their TOS. IPv6 ones get theirs from the socket.

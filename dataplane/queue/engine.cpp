@@ -62,6 +62,25 @@ void Engine::drain(Instant now) noexcept {
   }
 }
 
+std::vector<WorkQueues*> Engine::qps() const {
+  std::vector<WorkQueues*> living;
+  for (const auto& qp : qps_) {
+    if (qp) living.push_back(qp.get());
+  }
+  return living;
+}
+
+void Engine::fail_qp(uint32_t number, Instant now) noexcept {
+  for (const auto& qp : qps_) {
+    if (!qp || qp->state() < IBV_QPS_RTR || qp->state() == IBV_QPS_ERR) continue;
+    if (number != 0 && number != qp->number().value()) continue;
+    qp->enter_error_state();
+    qp->raise(IBV_EVENT_QP_FATAL);
+    touch(*qp);
+  }
+  transmit(now);
+}
+
 void Engine::fail_all(Instant now) noexcept {
   for (const auto& qp : qps_) {
     if (!qp || qp->state() == IBV_QPS_RESET) continue;

@@ -50,6 +50,9 @@ class Engine {
   virtual Activity transmit(Instant now) noexcept = 0;
   // Takes in what has arrived so far, and answers it.
   void drain(Instant now) noexcept;
+  std::vector<WorkQueues*> qps() const;
+  // As a fault of the device would. With a number of 0, to every QP that is receiving.
+  void fail_qp(uint32_t number, Instant now) noexcept;
   // Puts every QP in the error state.
   void fail_all(Instant now) noexcept;
 

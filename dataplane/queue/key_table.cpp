@@ -23,6 +23,12 @@ static_assert((kScramble * kUnscramble & kIndexMask) == 1);
 constexpr unsigned kRemoteAccess =
     IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
+std::string_view name_of_access(unsigned access) {
+  if (access == IBV_ACCESS_REMOTE_READ) return "REMOTE_READ";
+  if (access == IBV_ACCESS_REMOTE_WRITE) return "REMOTE_WRITE";
+  return access == IBV_ACCESS_REMOTE_ATOMIC ? "REMOTE_ATOMIC" : "LOCAL_WRITE";
+}
+
 bool covers(const Region& region, uint64_t address, uint64_t length) {
   return address >= region.iova && length <= region.length &&
          address - region.iova <= region.length - length;
@@ -120,6 +126,7 @@ Region* KeyTable::find_ignoring_tag(uint32_t key) noexcept {
 
 Result<uintptr_t, KeyError> KeyTable::translate(Accessor accessor, uint32_t key, uint64_t address,
                                                 uint64_t length, unsigned access) noexcept {
+  last_ = {key, access, address, length};
   const Region* region = find_ignoring_tag(key);
   if (region == nullptr || region->key != key) return KeyError::kUnknownKey;
   if (region->kind != Region::Kind::kMemory) {
@@ -129,7 +136,36 @@ Result<uintptr_t, KeyError> KeyTable::translate(Accessor accessor, uint32_t key,
   if (region->domain != accessor.domain) return KeyError::kWrongDomain;
   if ((region->access & access) != access) return KeyError::kNoPermission;
   if (!covers(*region, address, length)) return KeyError::kOutOfBounds;
-  return region->memory + (address - region->iova);
+  const uintptr_t memory = region->memory + (address - region->iova);
+  if (watcher_ != nullptr && access != 0) {
+    const bool writes = access != IBV_ACCESS_REMOTE_READ;
+    watcher_(accessor.qp, memory, writes ? length : 0, (access & kRemoteAccess) != 0);
+  }
+  return memory;
+}
+
+Phrase KeyTable::explain_failure(KeyError error) const noexcept {
+  const auto [key, access, address, length] = last_;
+  const char side = (access & kRemoteAccess) != 0 ? 'r' : 'l';
+  const Region* region = index_of(key) < regions_.size() ? &regions_[index_of(key)] : nullptr;
+  if (region == nullptr || region->key != key)
+    return Phrase("fails: {}key {:#x} is not registered", side, key);
+  if (region->kind == Region::Kind::kUnused)
+    return Phrase("fails: {}key {:#x} was deregistered", side, key);
+
+  const Phrase name("{} {:#x}", region->kind == Region::Kind::kMemory ? "MR" : "window", key);
+  switch (error) {
+    case KeyError::kOutOfBounds:
+      if (address < region->iova)
+        return Phrase("starts {} before {}", region->iova - address, name.view());
+      return Phrase("runs {} past the end of {}", address - region->iova + length - region->length,
+                    name.view());
+    case KeyError::kNoPermission:
+      return Phrase("fails: {} lacks IBV_ACCESS_{}", name.view(), name_of_access(access));
+    case KeyError::kUnknownKey:
+      return Phrase("fails: {} {}", name.view(), side == 'r' ? "is not bound" : "is no lkey");
+    default: return Phrase("fails at {}: {}", name.view(), describe(error));
+  }
 }
 
 KeyError KeyTable::gather(Accessor accessor, std::span<const ibv_sge> sges, uint64_t offset,

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/bytes.h"
+#include "base/phrase.h"
 #include "base/random.h"
 #include "base/result.h"
 
@@ -76,6 +77,9 @@ class KeyTable {
   Result<uintptr_t, KeyError> translate(Accessor accessor, uint32_t key, uint64_t address,
                                         uint64_t length, unsigned access) noexcept;
 
+  // Why an access has just failed, in words that follow "the WRITE of 8 bytes".
+  Phrase explain_failure(KeyError error) const noexcept;
+
   // Copies between a packet's payload and the message that `sges` make up, from `offset` on. The
   // caller has checked that the message is long enough.
   KeyError gather(Accessor accessor, std::span<const ibv_sge> sges, uint64_t offset,
@@ -88,7 +92,19 @@ class KeyTable {
   // Type 2 windows do not outlive the QP that they are bound to.
   void invalidate_windows_of(uint32_t qp) noexcept;
 
+  // Hears of each access by a peer, and of each range that the device is about to write.
+  using Watcher = void (*)(uint32_t qp, uintptr_t memory, uint64_t written,
+                           bool is_remote) noexcept;
+  void set_watcher(Watcher watcher) noexcept { watcher_ = watcher; }
+
  private:
+  struct Attempt {
+    uint32_t key = 0;
+    unsigned access = 0;
+    uint64_t address = 0;
+    uint64_t length = 0;
+  };
+
   uint32_t index_of(uint32_t key) const noexcept;
   Region* find_ignoring_tag(uint32_t key) noexcept;
   void unbind(Region& window) noexcept;
@@ -97,6 +113,8 @@ class KeyTable {
   uint32_t salt_;  // Added to an index, it never gives 0, and so no key is 0.
   std::deque<Region> regions_;
   std::deque<uint32_t> unused_;  // Reused oldest first, so that a stale key stays wrong for long.
+  Attempt last_;
+  Watcher watcher_ = nullptr;
   size_t bound_type2_windows_ = 0;
 };
 

@@ -41,6 +41,7 @@ class ReceiveQueue {
 
   // False if the queue is empty.
   bool take(Receive& receive, Observer& observer) noexcept;
+  size_t size() const noexcept { return entries_->size(); }
   void clear() noexcept { entries_->pop(entries_->size()); }
   void resize(uint32_t depth);
 

@@ -43,6 +43,12 @@ struct RequestKind {
   ibv_wc_opcode completion = IBV_WC_SEND;
   uint16_t qp_types = 0;  // A bit for each ibv_qp_type that allows it.
 
+  constexpr std::string_view name() const {
+    using enum wire::Operation;
+    if (operation == kSend) return "SEND";
+    if (operation == kWrite) return "WRITE";
+    return operation == kRead ? "READ" : "atomic";
+  }
   constexpr bool is_local() const { return operation == wire::Operation::kNone; }
   // A READ or an atomic: it counts against the READ depth, and an ACK does not complete it.
   constexpr bool awaits_response() const { return operation >= wire::Operation::kRead; }

@@ -21,7 +21,8 @@ ReceiveQueue::Config receive_queue_config(const QpConfig& config) {
 }  // namespace
 
 WorkQueues::WorkQueues(wire::Qpn number, const QpConfig& config, Shared& shared)
-    : number_(number),
+    : missing_opcodes_(config.missing_opcodes),
+      number_(number),
       config_(config),
       shared_(shared),
       send_queue_(config.type, config.type == IBV_QPT_XRC_RECV ? ibv_qp_cap{} : config.capacity,
@@ -47,10 +48,15 @@ bool WorkQueues::can_post(ibv_wr_opcode opcode) const noexcept {
 }
 
 int WorkQueues::post_send(ibv_send_wr* requests, ibv_send_wr** bad, OnError on_error) noexcept {
-  if (state() < IBV_QPS_RTS) return post_up_to(requests, requests, bad);
-  if (missing_opcodes_ != 0) {
+  if (state() < IBV_QPS_RTS) {
+    log::warn("QP {:#x}: a send cannot be posted before the QP is in RTS", number_.value());
+    return post_up_to(requests, requests, bad);
+  }
+  if (missing_opcodes_ != 0 || config_.max_read_sges < config_.capacity.max_send_sge) {
     for (ibv_send_wr* request = requests; request != nullptr; request = request->next) {
-      if (can_post(request->opcode)) continue;
+      const bool is_too_scattered = request->opcode == IBV_WR_RDMA_READ &&
+                                    static_cast<uint32_t>(request->num_sge) > config_.max_read_sges;
+      if (can_post(request->opcode) && !is_too_scattered) continue;
       return post_up_to(on_error == OnError::kKeepEarlier ? requests : request, request, bad);
     }
   }
@@ -129,6 +135,15 @@ void WorkQueues::run_local_request(const SendWqe& wqe) noexcept {
               bind != nullptr ? "bind" : "invalidate", describe(error));
   }
   complete_send(error == KeyError::kNone ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR);
+}
+
+void WorkQueues::explain(const SendWqe& wqe, const Phrase& cause) const noexcept {
+  log::warn("QP {:#x}, wr_id {:#x}: {}", number_.value(), wqe.wr_id, cause.view());
+}
+
+void WorkQueues::explain(const SendWqe& wqe, KeyError error) const noexcept {
+  explain(wqe, Phrase("the local buffer of the {} of {} bytes {}", wqe.kind->name(), wqe.length,
+                      shared_.keys.explain_failure(error).view()));
 }
 
 void WorkQueues::raise(ibv_event_type event) const noexcept {

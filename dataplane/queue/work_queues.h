@@ -15,6 +15,8 @@ struct QpConfig {
   ibv_qp_cap capacity{};
   bool signal_all = false;
   bool blocks_own_multicast = false;
+  uint32_t missing_opcodes = 0;  // A bit for each ibv_wr_opcode that the device lacks.
+  uint32_t max_read_sges = UINT32_MAX;
   Domain domain = Domain::kNone;
   CompletionQueue* send_cq = nullptr;
   CompletionQueue* receive_cq = nullptr;
@@ -72,6 +74,11 @@ class WorkQueues {
   // Binds or invalidates a window. The request is the oldest in the queue, and completes.
   void run_local_request(const SendWqe& wqe) noexcept;
 
+  // Says in the log why a request fails, or why its own buffer could not be used.
+  void explain(const SendWqe& wqe, const Phrase& cause) const noexcept;
+  void explain(const SendWqe& wqe, KeyError error) const noexcept;
+  size_t posted_receives() const noexcept { return receive_queue_.size(); }
+
   void raise(ibv_event_type event) const noexcept;
   void enter_error_state() noexcept { set_state(IBV_QPS_ERR); }
 
@@ -84,7 +91,7 @@ class WorkQueues {
   void discard_work() noexcept;
 
   ibv_qp_attr attributes_{};
-  uint32_t missing_opcodes_ = 0;  // A bit for each ibv_wr_opcode that the transport lacks.
+  uint32_t missing_opcodes_;
 
  private:
   friend class Engine;

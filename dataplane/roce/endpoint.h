@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/log.h"
 #include "dataplane/link/counters.h"
 #include "dataplane/link/link.h"
 #include "dataplane/queue/work_queues.h"
@@ -55,6 +56,12 @@ class Endpoint : public queue::WorkQueues {
   queue::KeyTable& keys() const noexcept { return shared_.keys; }
   Instant now() const noexcept { return shared_.now; }
   void count(Counter counter) const noexcept { shared_.counters.count(counter); }
+
+  // Says why the peer's request is refused: in our log, and to the peer if it can hear.
+  void explain_refusal(const Phrase& cause) const noexcept {
+    log::warn("QP {:#x} refuses its peer: {}", number().value(), cause.view());
+    link().leave_note(number(), cause);
+  }
 
  protected:
   wire::Path path_;

@@ -86,6 +86,7 @@ Engine::Activity Engine::transmit(Instant now) noexcept {
 }
 
 void Engine::deliver(const wire::Path& arrival, ConstBytes bytes) noexcept {
+  if (arrival.is_corrupt) return shared_.counters.count(Counter::kDroppedBadIcrc);
   if (parse_packet_into(packet_, bytes)) return shared_.counters.count(Counter::kDroppedMalformed);
   if (packet_.destination() == wire::kMulticastQp) return deliver_multicast(arrival, packet_);
   QueuePair* qp = find(packet_.destination());

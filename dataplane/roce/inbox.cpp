@@ -24,17 +24,16 @@ uint32_t most_sges(const queue::QpConfig& config) {
 }  // namespace
 
 Verdict refuse(const Endpoint& qp, const RemoteAccess& request, KeyError error) noexcept {
-  log::warn("QP {:#x}: refused the peer's {} of {} bytes at {:#x} with rkey {:#x}: {}",
-            qp.number().value(), name_of_access(request.access), request.length, request.address,
-            request.rkey, describe(error));
+  qp.explain_refusal(Phrase("{} of {} bytes {}", name_of_access(request.access), request.length,
+                            qp.keys().explain_failure(error).view()));
   return Verdict::kAccessError;
 }
 
 Result<uintptr_t, Verdict> admit(Endpoint& qp, queue::Domain domain,
                                  const RemoteAccess& request) noexcept {
   if ((qp.attributes().qp_access_flags & request.access) == 0) {
-    log::warn("QP {:#x}: refused the peer's {}: qp_access_flags does not allow it",
-              qp.number().value(), name_of_access(request.access));
+    qp.explain_refusal(
+        Phrase("the target's qp_access_flags allow no {}", name_of_access(request.access)));
     return Verdict::kInvalidOpcode;
   }
   if (request.length > queue::kMaxMessageSize) return Verdict::kInvalidRequest;
@@ -52,8 +51,11 @@ Verdict Inbox::place(const Packet& packet) noexcept {
   if (!is_in_order(packet)) return Verdict::kInvalidOpcode;
   const size_t size = packet.payload.size();
   if (info.is_last() ? size > qp_.mtu() : size != qp_.mtu()) {
-    log::warn("QP {:#x}: the peer sent a packet of {} bytes, but our path MTU is {}",
-              qp_.number().value(), size, qp_.mtu());
+    log::warn("QP {:#x}: peer's path MTU is {}{}, ours {}", qp_.number().value(),
+              info.is_last() ? "at least " : "", std::bit_ceil(size), qp_.mtu());
+    qp_.link().leave_note(qp_.number(),
+                          Phrase("peer's path MTU is {}, ours {}{}", qp_.mtu(),
+                                 info.is_last() ? "at least " : "", std::bit_ceil(size)));
     return Verdict::kInvalidRequest;
   }
   if (info.is_first()) {
@@ -83,8 +85,7 @@ Verdict Inbox::place_send(const Packet& packet, const ReceiveSide& side) noexcep
     const uint32_t key = packet.trailer.value();
     const KeyError error = qp_.keys().invalidate_window({side.domain, qp_.number().value()}, key);
     if (error != KeyError::kNone) {
-      log::warn("QP {:#x}: the peer cannot invalidate rkey {:#x}: {}", qp_.number().value(), key,
-                describe(error));
+      qp_.explain_refusal(Phrase("rkey {:#x} cannot be invalidated: {}", key, describe(error)));
       fail_receive(side, IBV_WC_MW_BIND_ERR);
       return Verdict::kAccessError;
     }
@@ -136,8 +137,7 @@ bool Inbox::take_receive(const ReceiveSide& side) noexcept {
 
 Verdict Inbox::append(ConstBytes data, const ReceiveSide& side) noexcept {
   if (offset_ + data.size() > std::min(receive_.capacity, queue::kMaxMessageSize)) {
-    log::warn("QP {:#x}, wr_id {:#x}: the message is longer than the receive buffer of {} bytes",
-              qp_.number().value(), receive_.wr_id, receive_.capacity);
+    explain(Phrase("the message is longer than the receive buffer of {} bytes", receive_.capacity));
     // An unreliable QP drops the message, and keeps the buffer for the next (9.9.3.1, class D).
     if (!qp_.is_reliable()) return Verdict::kNoReceive;
     fail_receive(side, IBV_WC_LOC_LEN_ERR);
@@ -146,13 +146,17 @@ Verdict Inbox::append(ConstBytes data, const ReceiveSide& side) noexcept {
   const queue::Accessor accessor{side.queue->config().domain, qp_.number().value()};
   if (const KeyError error = qp_.keys().scatter(accessor, receive_.sges, offset_, data);
       error != KeyError::kNone) {
-    log::warn("QP {:#x}, wr_id {:#x}: cannot write the receive buffer: {}", qp_.number().value(),
-              receive_.wr_id, describe(error));
+    explain(Phrase("the receive buffer {}", qp_.keys().explain_failure(error).view()));
     fail_receive(side, IBV_WC_LOC_PROT_ERR);
     return Verdict::kOperationalError;
   }
   offset_ += data.size();
   return Verdict::kDone;
+}
+
+void Inbox::explain(const Phrase& cause) const noexcept {
+  log::warn("QP {:#x}, wr_id {:#x}: {}", qp_.number().value(), receive_.wr_id, cause.view());
+  qp_.link().leave_note(qp_.number(), cause);
 }
 
 ibv_wc Inbox::make_completion(const Packet& packet) const noexcept {

@@ -40,6 +40,7 @@ class Inbox {
   Verdict place_write(const Packet& packet, const queue::ReceiveSide& side) noexcept;
   bool take_receive(const queue::ReceiveSide& side) noexcept;
   Verdict append(ConstBytes data, const queue::ReceiveSide& side) noexcept;
+  void explain(const Phrase& cause) const noexcept;
   ibv_wc make_completion(const Packet& packet) const noexcept;
   Verdict complete(const queue::ReceiveSide& side, ibv_wc wc, bool solicited) noexcept;
   void fail_receive(const queue::ReceiveSide& side, ibv_wc_status status) noexcept;

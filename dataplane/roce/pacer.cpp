@@ -10,8 +10,8 @@ constexpr Duration kPeriod = 500us;
 constexpr double kGain = 1.0 / 16;
 constexpr unsigned kFastRecoveryPeriods = 5;
 constexpr unsigned kAdditivePeriods = 20;
-constexpr double kAdditiveStep = 2'000;
-constexpr double kHyperStep = 20'000;
+constexpr double kAdditiveStep = 8'000;
+constexpr double kHyperStep = 40'000;
 constexpr double kLowestRate = 5'000;  // Any slower, and a peer that reads would suspect a loss.
 constexpr double kUnlimitedRate = 8'000'000;
 
@@ -48,15 +48,19 @@ void Pacer::on_notice(Instant now) noexcept {
   if (is_limiting_ && quiet_periods_ == 0) return;  // The last cut has yet to show.
   const double reached =
       std::max(measured_rate_, counted_ / seconds(std::max(now - counted_since_, kPeriod)));
-  if (!std::exchange(is_limiting_, true)) {
+  const bool is_new = !std::exchange(is_limiting_, true);
+  if (is_new) {
     rate_ = reached;
     alpha_ = 1;
     credit_ = 0;
     credited_at_ = now;
   }
   // A limit that the QP did not come near says nothing of the path.
-  target_ = std::max(std::min(rate_, 2 * reached), kLowestRate);
-  rate_ = std::max(target_ * (1 - alpha_ / 2), kLowestRate);
+  rate_ = std::min(rate_, 2 * reached);
+  // Cuts in a row drain one queue, and the way back is to where the first began.
+  if (is_new || quiet_periods_ > 1) target_ = std::max(rate_, kLowestRate);
+  target_ = std::min(target_, std::max(4 * rate_, kLowestRate));
+  rate_ = std::max(rate_ * (1 - alpha_ / 2), kLowestRate);
   alpha_ += kGain * (1 - alpha_);
   quiet_periods_ = 0;
   period_start_ = now;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/log.h"
-
 namespace softrnic::roce {
 namespace {
 
@@ -77,8 +75,7 @@ SendOutcome send_request_packet(Endpoint& qp, const SendWqe& wqe,
     std::ranges::copy(wqe.inline_data().subspan(part.offset, size), payload.begin());
   } else if (const auto error = qp.keys().gather(qp.accessor(), wqe.sges(), part.offset, payload);
              error != queue::KeyError::kNone) {
-    log::warn("QP {:#x}, wr_id {:#x}: cannot read the send buffer: {}", qp.number().value(),
-              wqe.wr_id, describe(error));
+    qp.explain(wqe, error);
     return SendOutcome::kBadLocalMemory;
   }
   qp.link().commit();

@@ -14,8 +14,9 @@ Requester::Requester(Endpoint& qp, Psn first) noexcept
     : qp_(qp),
       requests_(qp.send_queue()),
       first_psn_(first),
-      window_(qp.path().loopback ? SendWindow::lossless() : SendWindow::for_wire(qp.mtu())),
-      timer_(!qp.path().loopback),
+      window_(qp.link().may_lose(qp.path()) ? SendWindow::for_wire(qp.mtu())
+                                            : SendWindow::lossless()),
+      timer_(qp.link().may_lose(qp.path())),
       current_(requests_.head()),
       unstarted_(current_) {}
 

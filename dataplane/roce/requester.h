@@ -46,6 +46,7 @@ class Requester {
   void on_acknowledge(const Packet& response, uint64_t packet) noexcept;
   void on_rnr_nak(uint8_t timer) noexcept;
   void on_nak(wire::NakCode code) noexcept;
+  void on_refusal(ibv_wc_status status) noexcept;
   void on_response(const Packet& response, uint64_t packet) noexcept;
   ibv_wc_status place(const SendWqe& wqe, const Packet& response) noexcept;
   bool acknowledge_before(uint64_t packet) noexcept;

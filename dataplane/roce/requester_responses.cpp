@@ -1,6 +1,5 @@
 // The requester's handling of ACKs, NAKs and responses (IBTA vol. 1, 9.7.6).
 
-#include "base/log.h"
 #include "dataplane/roce/requester.h"
 
 namespace softrnic::roce {
@@ -45,8 +44,7 @@ void Requester::on_rnr_nak(uint8_t timer) noexcept {
   if (rnr_wait_ends_ != kNever) return;
   const uint8_t allowed = qp_.attributes().rnr_retry;
   if (allowed != kRetryForever && rnr_retries_used_++ == allowed) {
-    log::warn("QP {:#x}, wr_id {:#x}: the peer has no receive posted after {} RNR retries",
-              qp_.number().value(), requests_.front().wr_id, allowed);
+    qp_.explain(requests_.front(), Phrase("no receive posted after {} RNR retries", allowed));
     qp_.complete_send(IBV_WC_RNR_RETRY_EXC_ERR);
     return;
   }
@@ -60,11 +58,25 @@ void Requester::on_rnr_nak(uint8_t timer) noexcept {
 void Requester::on_nak(wire::NakCode code) noexcept {
   switch (code) {
     case wire::NakCode::kSequenceError: recover_from_loss(); break;
-    case wire::NakCode::kInvalidRequest: qp_.complete_send(IBV_WC_REM_INV_REQ_ERR); break;
-    case wire::NakCode::kRemoteAccessError: qp_.complete_send(IBV_WC_REM_ACCESS_ERR); break;
-    case wire::NakCode::kRemoteOperationalError: qp_.complete_send(IBV_WC_REM_OP_ERR); break;
+    case wire::NakCode::kInvalidRequest: on_refusal(IBV_WC_REM_INV_REQ_ERR); break;
+    case wire::NakCode::kRemoteAccessError: on_refusal(IBV_WC_REM_ACCESS_ERR); break;
+    case wire::NakCode::kRemoteOperationalError: on_refusal(IBV_WC_REM_OP_ERR); break;
     default: qp_.count(Counter::kDroppedMalformed); break;
   }
+}
+
+void Requester::on_refusal(ibv_wc_status status) noexcept {
+  const SendWqe& wqe = requests_.front();
+  Phrase cause = qp_.path().loopback ? qp_.link().read_note(qp_.peer()) : Phrase();
+  if (cause.view().empty()) {
+    const char* likely = status == IBV_WC_REM_ACCESS_ERR ? "its rkey, bounds or access flags"
+                         : status == IBV_WC_REM_OP_ERR   ? "its receive buffer"
+                                                         : "its length, path MTU or READ depth";
+    cause = Phrase("the peer refuses the {} of {} bytes: check {}", wqe.kind->name(), wqe.length,
+                   likely);
+  }
+  qp_.explain(wqe, cause);
+  qp_.complete_send(status);
 }
 
 void Requester::on_response(const Packet& response, uint64_t packet) noexcept {
@@ -89,14 +101,13 @@ ibv_wc_status Requester::place(const SendWqe& wqe, const Packet& response) noexc
   const ConstBytes data = operation == Operation::kRead ? response.payload : bytes_of(original);
   const uint64_t offset = (unacked_ - wqe.first_packet) * qp_.mtu();
   if (data.size() != std::min<uint64_t>(qp_.mtu(), wqe.length - offset)) {
-    log::warn("QP {:#x}, wr_id {:#x}: a READ response of {} bytes does not fit our path MTU of {}",
-              qp_.number().value(), wqe.wr_id, data.size(), qp_.mtu());
+    qp_.explain(wqe,
+                Phrase("peer's path MTU is {}, ours {}", std::bit_ceil(data.size()), qp_.mtu()));
     return IBV_WC_BAD_RESP_ERR;
   }
   const queue::KeyError error = qp_.keys().scatter(qp_.accessor(), wqe.sges(), offset, data);
   if (error == queue::KeyError::kNone) return IBV_WC_SUCCESS;
-  log::warn("QP {:#x}, wr_id {:#x}: cannot write the response to its buffer: {}",
-            qp_.number().value(), wqe.wr_id, describe(error));
+  qp_.explain(wqe, error);
   return IBV_WC_LOC_PROT_ERR;
 }
 

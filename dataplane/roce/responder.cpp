@@ -1,6 +1,5 @@
 #include "dataplane/roce/responder.h"
 
-#include "base/log.h"
 #include "dataplane/queue/user_memory.h"
 
 namespace softrnic::roce {
@@ -14,7 +13,11 @@ unsigned read_depth(const Endpoint& qp) {
   return qp.is_reliable() ? std::max<unsigned>(qp.attributes().max_dest_rd_atomic, 1) : 0;
 }
 
-bool is_aligned_word(uint64_t address) { return address % sizeof(uint64_t) == 0; }
+bool check_alignment(const Endpoint& qp, uint64_t address) {
+  const bool is_aligned = address % sizeof(uint64_t) == 0;
+  if (!is_aligned) qp.explain_refusal(Phrase("an atomic's address must be a multiple of 8"));
+  return is_aligned;
+}
 
 }  // namespace
 
@@ -128,8 +131,8 @@ Verdict Responder::execute(const Packet& request) noexcept {
 
   if (!inbox_.is_between_messages()) return Verdict::kInvalidOpcode;
   if (!outbox_.has_room_for_new()) {
-    log::warn("QP {:#x}: the peer has more READs and atomics in flight than max_dest_rd_atomic, {}",
-              qp_.number().value(), qp_.attributes().max_dest_rd_atomic);
+    qp_.explain_refusal(Phrase("more READs and atomics are in flight than max_dest_rd_atomic, {}",
+                               qp_.attributes().max_dest_rd_atomic));
     return Verdict::kInvalidRequest;
   }
   const queue::ReceiveSide side = qp_.receive_side(request.xrceth.srq.value());
@@ -155,7 +158,7 @@ Verdict Responder::execute_atomic(const Packet& request, queue::Domain domain) n
                             IBV_ACCESS_REMOTE_ATOMIC};
   const auto memory = admit(qp_, domain, access);
   if (!memory) return memory.error();
-  if (!is_aligned_word(access.address | *memory)) return Verdict::kInvalidRequest;
+  if (!check_alignment(qp_, access.address | *memory)) return Verdict::kInvalidRequest;
 
   const uint64_t operand = atomic.swap_or_add.value();
   const auto original =
@@ -177,7 +180,7 @@ Verdict Responder::execute_atomic_write(const Packet& request, queue::Domain dom
   }
   const auto memory = admit(qp_, domain, access);
   if (!memory) return memory.error();
-  if (!is_aligned_word(access.address | *memory)) return Verdict::kInvalidRequest;
+  if (!check_alignment(qp_, access.address | *memory)) return Verdict::kInvalidRequest;
   if (!queue::write_user_memory(*memory, request.payload)) {
     return refuse(qp_, access, queue::KeyError::kUnmapped);
   }

@@ -92,7 +92,8 @@ size_t seal_v1(std::byte* frame, const Envelope& envelope, size_t packet_size) {
   std::byte* out = store(frame, EthernetHeader{envelope.destination_mac, envelope.source_mac,
                                                EthernetHeader::kRoceV1});
   out = store(out, grh);
-  return store(out + packet_size, compute_icrc(grh, {out, packet_size})) - frame;
+  const Icrc icrc = compute_icrc(grh, {out, packet_size});
+  return store(out + packet_size, spoil_if(envelope.path.is_corrupt, icrc)) - frame;
 }
 
 template <typename IpHeader>
@@ -102,7 +103,8 @@ size_t seal(std::byte* frame, const Envelope& envelope, Be16 type, const IpHeade
   std::byte* out =
       store(frame, EthernetHeader{envelope.destination_mac, envelope.source_mac, type});
   out = store(store(out, ip), udp);
-  return store(out + packet_size, compute_icrc(ip, udp, {out, packet_size})) - frame;
+  const Icrc icrc = compute_icrc(ip, udp, {out, packet_size});
+  return store(out + packet_size, spoil_if(envelope.path.is_corrupt, icrc)) - frame;
 }
 
 }  // namespace

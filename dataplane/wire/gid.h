@@ -14,6 +14,9 @@ namespace softrnic::wire {
 using Ipv4Address = std::array<uint8_t, 4>;
 using MacAddress = std::array<uint8_t, 6>;
 
+// The order of a port's GIDs: ours, or as Linux gives them, with a link-local one first.
+enum class GidLayout : uint8_t { kOwn, kLinuxV2, kLinuxBoth };
+
 // A RoCE GID is an IPv6 address, or an IPv4 address in its mapped form. It serves as the type of
 // every IP address in the project.
 struct Gid {

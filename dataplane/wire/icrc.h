@@ -20,6 +20,11 @@ Icrc compute_icrc(const Grh& grh, ConstBytes packet) noexcept;
 // For a packet whose IP and UDP headers the kernel writes, with DF and without options.
 Icrc compute_icrc(const Path& path, Flow flow, ConstBytes packet) noexcept;
 
+inline Icrc spoil_if(bool is_corrupt, Icrc icrc) noexcept {
+  if (is_corrupt) icrc[0] = ~icrc[0];
+  return icrc;
+}
+
 // A UDP socket does not show the IPv4 ID. This checks the ICRC as far as it can be without, and
 // returns the one ID that would make it right, if there is one. `flow.ipv4_id` is a guess that
 // saves time when it is right. On IPv6 the check is complete, and the guess is returned.

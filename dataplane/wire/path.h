@@ -9,6 +9,7 @@
 namespace softrnic::wire {
 
 using DeviceId = uint8_t;
+using RunId = uint16_t;  // Of a `softrnic run` that has faults or a capture. 0: none.
 
 // v2 lies on UDP and IP. v1 has a GRH in their place, and no router forwards it.
 enum class RoceVersion : uint8_t { kV2, kV1 };
@@ -26,7 +27,8 @@ struct Path {
   uint8_t port = 1;
   bool loopback = false;  // The destination belongs to the sending device.
   RoceVersion version = RoceVersion::kV2;
-  std::array<uint8_t, 3> unused{};
+  bool is_corrupt = false;  // A fault has hit the packet, which gets a wrong ICRC.
+  RunId run = 0;            // Whose packet it is. That is known only within a fabric.
 
   // The ECN field is the low bits of the traffic class (RFC 3168, 5).
   static constexpr uint8_t kEcnCapable = 0b10;

@@ -41,6 +41,7 @@ bool exists(const char* path) { return ::syscall(SYS_faccessat, AT_FDCWD, path, 
 const char* choose_place(const char* path, PathBuffer& buffer) {
   const char* root = kernel() != nullptr ? kernel()->root() : nullptr;
   if (root == nullptr) return path;
+  if (std::strstr(path, "counters") != nullptr) kernel()->refresh_counters();
   const int size = std::snprintf(buffer.data(), buffer.size(), "%s%s", root, path);
   if (static_cast<size_t>(size) >= buffer.size()) return path;
   // The folder has no link to a device that the kernel has gained since the run began.
@@ -76,3 +77,5 @@ const char* redirect(const char* path, PathBuffer& buffer) {
 
 // AddressSanitizer would refuse to start behind another preload. A program's own options still win.
 SHIM(const char*, __asan_default_options) { return "verify_asan_link_order=0"; }
+// ThreadSanitizer sees our calls to libc but not our locks, and would take them for races.
+SHIM(const char*, __tsan_default_suppressions) { return "called_from_lib:libsoftrnic.so\n"; }

@@ -5,9 +5,8 @@ endif()
 # Clang and the GCC that built libfmt mangle its vformat_to differently, so base brings a copy.
 target_compile_definitions(softrnic_base PRIVATE FMT_HEADER_ONLY)
 
-pkg_check_modules(test_pcap REQUIRED IMPORTED_TARGET libpcap)
 add_executable(write_seeds write_seeds.cpp)
-target_link_libraries(write_seeds PRIVATE softrnic::wire PkgConfig::test_pcap)
+target_link_libraries(write_seeds PRIVATE softrnic::wire PkgConfig::pcap)
 add_custom_command(TARGET write_seeds POST_BUILD
                    COMMAND write_seeds ${PROJECT_SOURCE_DIR}/tests/captures
                            ${CMAKE_CURRENT_BINARY_DIR}/corpus)

@@ -10,9 +10,9 @@ namespace {
 constexpr Duration kPacketTime = 4us;
 
 // A QP that always has more to write, or to read.
-class Flow {
+class Sender {
  public:
-  Flow(Host& from, Host& to, bool reads = false, size_t size = 32 << 10)
+  Sender(Host& from, Host& to, bool reads = false, size_t size = 32 << 10)
       : ends_(Testbed::connect(from.create_qp(), to.create_qp(), {.mtu = IBV_MTU_256})),
         request_{0,
                  reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
@@ -38,12 +38,12 @@ class Flow {
 };
 
 // Returns the mean backlog before that host.
-Duration run_flows(Testbed& net, std::deque<Flow>& flows, Host& host, Duration time) {
+Duration run_flows(Testbed& net, std::deque<Sender>& flows, Host& host, Duration time) {
   constexpr Duration kStep = 250us;
   Duration backlog{};
   for (Duration left = time; left > 0s; left -= kStep) {
     net.run_for(kStep);
-    for (Flow& flow : flows) flow.top_up();
+    for (Sender& flow : flows) flow.top_up();
     backlog += net.backlog_of(host.port().address());
   }
   return backlog / (time / kStep);
@@ -52,19 +52,19 @@ Duration run_flows(Testbed& net, std::deque<Flow>& flows, Host& host, Duration t
 TEST(Congestion, FourSendersFillAMarkingLinkFairlyAndKeepItsQueueShort) {
   Testbed net({.packet_time = kPacketTime, .marks_above = 100});
   Host& receiver = net.add_host();
-  std::deque<Flow> flows;
+  std::deque<Sender> flows;
   for (int i = 0; i < 4; ++i) {
     flows.emplace_back(net.add_host(), receiver);
     run_flows(net, flows, receiver, 10ms);
   }
   run_flows(net, flows, receiver, 150ms);
-  for (Flow& flow : flows) flow.take_packets();
+  for (Sender& flow : flows) flow.take_packets();
 
   // Their windows alone would keep 2,048 packets waiting.
   EXPECT_LT(run_flows(net, flows, receiver, 100ms), 200 * kPacketTime);
   std::vector<double> shares(flows.size());
   std::ranges::transform(flows, shares.begin(),
-                         [](Flow& flow) { return flow.take_packets() / (100ms / kPacketTime); });
+                         [](Sender& flow) { return flow.take_packets() / (100ms / kPacketTime); });
   EXPECT_GT(shares[0] + shares[1] + shares[2] + shares[3], 0.85);
   EXPECT_LT(std::ranges::max(shares), 2 * std::ranges::min(shares));
   EXPECT_EQ(flows[0].ends().client.count(Counter::kRetransmittedPackets), 0U);
@@ -73,8 +73,8 @@ TEST(Congestion, FourSendersFillAMarkingLinkFairlyAndKeepItsQueueShort) {
 void expect_fall_and_recovery(bool reads) {
   Testbed net({.packet_time = kPacketTime});
   Host& server = net.add_host();
-  std::deque<Flow> flows;
-  Flow& flow = flows.emplace_back(net.add_host(), server, reads);
+  std::deque<Sender> flows;
+  Sender& flow = flows.emplace_back(net.add_host(), server, reads);
   const auto packets_after_settling = [&](unsigned marks_above) {
     net.conditions().marks_above = marks_above;
     run_flows(net, flows, server, 30ms);
@@ -114,12 +114,12 @@ TEST(Congestion, NoQpOfAThousandIsStarved) {
   Testbed net({.room = 64});
   Host& client = net.add_host("127.0.0.1");
   Host& server = net.add_host("127.0.0.1");
-  std::deque<Flow> flows;
+  std::deque<Sender> flows;
   for (int i = 0; i < 1024; ++i) flows.emplace_back(client, server, false, 1024);
   run_flows(net, flows, server, 8ms);
 
   std::vector<double> packets(flows.size());
-  std::ranges::transform(flows, packets.begin(), &Flow::take_packets);
+  std::ranges::transform(flows, packets.begin(), &Sender::take_packets);
   EXPECT_LT(std::ranges::max(packets), 2 * std::ranges::min(packets));
 }
 

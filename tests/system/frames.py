@@ -12,20 +12,12 @@ TSHARK = ['tshark', '-n', '--disable-heuristic=eth_over_ib', '--disable-heuristi
           *(f'--disable-protocol={name}' for name in ('rpcordma', 'smb_direct', 'smc', 'fcoib', 'iser'))]
 
 
-class Capture:
-    def __init__(self, host, netdev, expression, direction='inout'):
-        if not is_real_root():
-            pytest.skip('tcpdump needs root')
+class Recording:
+    """A pcap file that is yet to be written."""
+
+    def __init__(self, host):
         self.host = host
         self.file = host.lab.new_stem().with_suffix('.pcap')
-        self.job = host.start(['tcpdump', '-i', netdev, '-Z', 'root', '--immediate-mode', '-U', '-B', 32768,
-                               '-s', 9100, '-Q', direction, '-w', self.file, expression])
-        self.job.wait_for_output('listening on')
-
-    def stop_when(self, condition):
-        self.job.wait_for(lambda: condition(self.frames()), 'the last frame')
-        self.job.signal(signal.SIGINT)
-        self.job.wait()
 
     def frames(self):
         data, offset, frames = self.file.read_bytes(), 24, []
@@ -37,6 +29,21 @@ class Capture:
 
     def decode(self, *options):
         return self.host.run([*TSHARK, '-r', self.file, *options]).stdout
+
+
+class Capture(Recording):
+    def __init__(self, host, netdev, expression, direction='inout'):
+        if not is_real_root():
+            pytest.skip('tcpdump needs root')
+        super().__init__(host)
+        self.job = host.start(['tcpdump', '-i', netdev, '-Z', 'root', '--immediate-mode', '-U', '-B', 32768,
+                               '-s', 9100, '-Q', direction, '-w', self.file, expression])
+        self.job.wait_for_output('listening on')
+
+    def stop_when(self, condition):
+        self.job.wait_for(lambda: condition(self.frames()), 'the last frame')
+        self.job.signal(signal.SIGINT)
+        self.job.wait()
 
 
 def has_right_icrc(frame):

@@ -93,6 +93,15 @@ class Guest(Place):
         self.lab.start(['ip', 'netns', 'delete', self.namespace]).wait()
 
 
+def assert_profile_is_true(guest, name):
+    """The built-in profile must give the limits that the real driver reports."""
+    saved = guest.lab.new_stem().with_suffix('.txt')
+    saved.write_text(guest.run('ibv_devinfo -v').stdout)
+    host = guest.lab.host()
+    built_in, real = (host.softrnic(f'profile={profile}').run('ibv_devinfo -v').stdout for profile in (name, saved))
+    assert set(built_in.splitlines()) ^ set(real.splitlines()) == set()
+
+
 def patient_siw(host):
     """siw sends its MPA reply before it watches the socket, and misses what comes in between, which
     under emulation is milliseconds. This guest receives nothing until a system call has ended."""

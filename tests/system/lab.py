@@ -187,9 +187,9 @@ class Host(Place):
         assignments = [f'{name}={value}' for name, value in variables.items()]
         return Host(self.lab, [*self.prefix, 'env', *assignments], self.pid)
 
-    def as_ordinary_user(self):
-        """With no capabilities, and the memlock limit of a container."""
-        prefix = ['prlimit', '--memlock=65536']
+    def as_ordinary_user(self, memlock=65536):
+        """With no capabilities, and by default the memlock limit of a container."""
+        prefix = ['prlimit', f'--memlock={memlock}']
         if is_real_root():
             prefix += ['setpriv', f'--reuid={NOBODY}', f'--regid={NOBODY}', '--clear-groups']
         elif os.geteuid() == 0:

@@ -2,6 +2,7 @@
 import pytest
 
 from frames import Capture
+from lab import wait_until
 from links import assert_only_link_used, over_memif, over_veth
 from programs import pair, perftest, rping
 
@@ -52,8 +53,16 @@ def test_rstream(ends):
 def test_qperf(ends):
     server, client, address = ends
     serving = server.serve('qperf', QPERF_PORT)
-    printed = client.run(f'qperf {address} -t 1 -cm1 rc_bw rc_lat rc_rdma_read_bw quit').stdout
-    assert printed.count('bw  =') == 2 and 'latency  =' in printed, printed
+
+    def measured(test):
+        """qperf's server names its port before it listens there, so its client can come too early."""
+        result = client.run(f'qperf {address} -t 1 -cm1 {test}', check=False)
+        assert result.status == 0 or 'Event rejected' in result.output, result.output
+        return result.status == 0 and result.stdout
+
+    for test, figure in ('rc_bw', 'bw  ='), ('rc_lat', 'latency  ='), ('rc_rdma_read_bw', 'bw  ='):
+        assert figure in wait_until(lambda: measured(test), test)
+    client.run(f'qperf {address} quit')
     serving.wait()
 
 

@@ -1,8 +1,10 @@
 """Stock programs between two hosts, over each link."""
+import re
+
 import pytest
 
 from links import assert_only_link_used, device_of, over_lossy_bridge, over_memif, over_veth
-from programs import perftest, pingpong, rping
+from programs import EXCHANGE_PORT, perftest, pingpong, rping
 
 PACKETS_IN_200_WRITES = 200 * 65536 // 1024
 
@@ -44,7 +46,13 @@ def test_udp_with_offloads_as_an_ordinary_user(lab, mtu):
 def test_data_arrives_intact_through_two_percent_loss(lab, link):
     server, client = over_lossy_bridge(lab, link, percent=2)
     rping(server, client, '10.9.0.1', count=50, size=60000)
-    perftest(server, client, 'ib_write_bw -R', '10.9.0.1')
+    # perftest ends with a SEND each way, and exits at once. If the last ACK is lost, nobody repeats it.
+    command = 'ib_write_bw -R -F -n 200'
+    serving = server.serve(command, EXCHANGE_PORT)
+    writer = client.start(f'stdbuf -oL {command} 10.9.0.1')
+    writer.wait_for(lambda: re.search(r'^ 65536 +200 ', writer.result().stdout, re.MULTILINE), 'its results')
+    for job in writer, serving:
+        job.signal()
     assert device_of(server)['counters']['naks_sent'] > 0
     assert device_of(client)['counters']['naks_received'] > 0
     assert device_of(client)['counters']['retransmitted_packets'] > 0

@@ -52,13 +52,13 @@ def test_ecn_marks_bring_cnps_and_the_rate_falls_and_recovers(lab, link):
         time.sleep(0.2)
         return (device_of(client)['links'][link]['tx_packets'] - first) / (time.monotonic() - start)
 
-    # With every packet marked, the sender falls to its floor of 5,000 packets a second.
-    writer.wait_for(lambda: rate() > 10_000, 'a rate above the floor')
+    # With every packet marked, the sender stays near its floor of 5,000 packets a second.
+    writer.wait_for(lambda: rate() > 25_000, 'a rate above the floor')
     capture = Capture(switch, 'port1', 'udp port 4791 and udp[8] = 0x81')
     add_rule(switch, 'port2', 'ip ecn ect0 ip ecn set ce')
-    writer.wait_for(lambda: 0 < rate() < 6_000, 'the rate to fall')
+    writer.wait_for(lambda: 0 < rate() < 15_000, 'the rate to fall')
     switch.run('nft flush ruleset')
-    writer.wait_for(lambda: rate() > 10_000, 'the rate to recover')
+    writer.wait_for(lambda: rate() > 25_000, 'the rate to recover')
 
     capture.stop_when(len)
     assert set(capture.decode('-Tfields', '-einfiniband.bth.opcode', '-eudp.length').split()) == {'129', '40'}

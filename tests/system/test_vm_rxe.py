@@ -1,7 +1,7 @@
 """Stock programs between softrnic and Linux's rxe."""
 import pytest
 
-from guest import Guest
+from guest import Guest, assert_profile_is_true
 from links import SPECS, assert_only_link_used, device_of
 from programs import perftest, rping
 
@@ -56,3 +56,7 @@ def test_perftest_to_rxe(ours, rxe, operation):
 @pytest.mark.parametrize('operation', ['send', 'write', 'read'])
 def test_perftest_from_rxe(ours, rxe, operation):
     perftest(ours, rxe, f'ib_{operation}_bw -R -s 10001', OURS[4], iterations=100)
+
+
+def test_the_profile_has_the_drivers_limits(rxe):
+    assert_profile_is_true(rxe, 'rxe')

@@ -1,7 +1,7 @@
 """Stock programs between softrnic's iWARP and Linux's siw."""
 import pytest
 
-from guest import patient_siw
+from guest import assert_profile_is_true, patient_siw
 from links import assert_only_link_used
 from programs import perftest, rping
 
@@ -45,3 +45,7 @@ def test_perftest_to_siw(ours, siw, operation):
 @pytest.mark.parametrize('operation', ['send', 'write', 'read'])
 def test_perftest_from_siw(ours, siw, operation):
     perftest(ours, siw, f'ib_{operation}_bw -R -s 10001', OURS, iterations=100)
+
+
+def test_the_profile_has_the_drivers_limits(siw):
+    assert_profile_is_true(siw, 'siw')

@@ -13,3 +13,8 @@ target_link_libraries(verbs_peer PRIVATE verbs_bench)
 
 add_executable(last_gasp last_gasp.cpp)
 target_link_libraries(last_gasp PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs)
+
+add_executable(mistakes mistakes.cpp)
+target_link_libraries(mistakes PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs)
+target_compile_options(mistakes PRIVATE -O0)
+set_target_properties(mistakes PROPERTIES ENABLE_EXPORTS ON CXX_VISIBILITY_PRESET default)

@@ -76,6 +76,9 @@ class InProcessPort final : public link::ExclusivePort {
     pump->run();
     const std::lock_guard lock(lock_);
     pump_ = nullptr;
+    // To close memif races with DPDK's own thread if the peer leaves too, and would crash the
+    // program at its exit. It does no DMA, so it can be left as it is.
+    if (port->config.devargs.starts_with("net_memif")) left_open_ = std::move(port);
   }
 
   Fd daemon_;
@@ -83,6 +86,7 @@ class InProcessPort final : public link::ExclusivePort {
   std::promise<void> started_;
   SpinLock lock_;
   Pump* pump_ = nullptr;  // Under the lock. Null once the port is closed.
+  std::unique_ptr<link::dpdk::Port> left_open_;
   std::jthread thread_;
 };
 

@@ -1,1 +1,1 @@
-softrnic_layer(iwarp_tcp SOURCES tcp_streams.cpp USES softrnic::base)
+softrnic_layer(iwarp_tcp SOURCES tapped_streams.cpp tcp_streams.cpp USES softrnic::link)

@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <rte_ethdev.h>
 
+#include <sys/mman.h>
 #include <mutex>
 #include <thread>
 
@@ -35,6 +36,17 @@ void check_step(int result, std::string_view action) {
   fail(-result, "DPDK cannot {}: {} ({})", action, describe_errno(-result), Eal::first_complaint());
 }
 
+// The af_packet driver locks its two rings, and an ordinary user may lock only a few megabytes.
+constexpr size_t kFramesPerBlock = 16;
+size_t lockable_frames(size_t queues) {
+  for (size_t frames = kDescriptors; frames >= 4 * kFramesPerBlock; frames /= 2) {
+    const size_t size = 2 * queues * frames * Ethdev::kFrameRoom;
+    void* trial = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+    if (trial != MAP_FAILED && ::munmap(trial, size) == 0) return frames;
+  }
+  fail(ENOMEM, "af_packet cannot lock its rings: raise `ulimit -l` to 8192, or use link=socket");
+}
+
 }  // namespace
 
 std::string Ethdev::af_packet_on(const std::string& netdev, uint16_t queues) {
@@ -47,7 +59,7 @@ std::string Ethdev::af_packet_on(const std::string& netdev, uint16_t queues) {
          netdev);
   }
   return fmt::format("net_af_packet0,iface={},framesz={},blocksz={},framecnt={},qpairs={}", netdev,
-                     kFrameRoom, kFrameRoom * 16, kDescriptors, queues);
+                     kFrameRoom, kFrameRoom * kFramesPerBlock, lockable_frames(queues), queues);
 }
 
 Ethdev::Ethdev(const std::string& devargs, const std::string& scratch, uint16_t queues)

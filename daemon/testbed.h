@@ -1,0 +1,70 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "daemon/device.h"
+#include "dataplane/link/capture.h"
+
+namespace softrnic::daemon {
+
+// The faults of a fabric, and the runs that have faults, a capture or --strict of their own.
+class Testbed {
+ public:
+  struct Run {
+    link::Capture capture;
+    uint32_t misuses = 0;
+  };
+  struct Fault {
+    std::string text;
+    link::FaultRule rule;
+    std::vector<wire::DeviceId> devices;  // Those that an event is for.
+    size_t entry = 0;                     // In the table, if it is no event.
+    Instant due = kNever;                 // Of an event that has yet to happen.
+  };
+  using Devices = std::function<std::vector<Device*>()>;
+
+  Testbed(Services& services, Devices devices)
+      : table_(services.memory.faults()),
+        netdevs_(services.netdevs),
+        devices_(std::move(devices)) {}
+
+  // `reader` gets the other end of the capture's socket, if it is not null.
+  wire::RunId begin_run(Fd* reader);
+  void end_run(wire::RunId run);
+  // These two are null if there is none.
+  Run* find(wire::RunId run);
+  link::Capture* capture_of(wire::RunId run);
+
+  // Throws if the rule is wrong, or can apply to none of these devices.
+  void add(std::string_view text, uint64_t seed, wire::RunId run, std::vector<Device*> devices);
+  // With a run of 0, those of all.
+  void clear(wire::RunId run);
+  const std::list<Fault>& faults() const { return faults_; }
+  uint64_t injected_by(const Fault& fault) const;
+
+  // Returns when to call again.
+  Instant run_timers(Instant now);
+
+ private:
+  struct Outage {
+    wire::RunId run;
+    size_t entry;
+  };
+
+  size_t arm(const link::FaultRule& rule);
+  void disarm(size_t entry) { table_.armed &= ~(uint64_t{1} << entry); }
+  void happen(const link::FaultRule& event, Device& device);
+  void end_outage(wire::DeviceId device);
+
+  link::FaultTable& table_;
+  netdev::NetdevMap& netdevs_;
+  Devices devices_;
+  std::map<wire::RunId, Run> runs_;
+  wire::RunId last_run_ = 0;
+  std::list<Fault> faults_;
+  std::map<wire::DeviceId, Outage> outages_;
+  size_t last_entry_ = 0;
+};
+
+}  // namespace softrnic::daemon

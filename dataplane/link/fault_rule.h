@@ -1,0 +1,70 @@
+#pragma once
+
+#include "dataplane/wire/numbers.h"
+#include "dataplane/wire/path.h"
+
+namespace softrnic::link {
+
+// What is to go wrong, and for whom.
+struct FaultRule {
+  enum class Action : uint8_t {
+    // To a packet, or an FPDU.
+    kDrop,
+    kDuplicate,
+    kReorder,
+    kCorrupt,
+    kEcn,
+    kReset,
+    kDelay,
+    kRate,
+    // To a verb.
+    kFailRegMr,
+    kFailCreateQp,
+    // Events, which happen once. A port stays down while its rule stands.
+    kPortDown,
+    kPortUp,
+    kQpError,
+    kDeviceRemoval,
+  };
+  // Which packets. A CM message is known by its attribute.
+  enum class Kind : uint8_t {
+    kAny,
+    kSend,
+    kWrite,
+    kRead,
+    kAtomic,
+    kReadResponse,
+    kAck,
+    kNak,
+    kCnp,
+    kCm,
+    kOpcode,
+    kCmMessage,
+  };
+
+  Action action = Action::kDrop;
+  Kind kind = Kind::kAny;
+  uint16_t code = 0;  // The opcode, or the attribute.
+  bool has_device = false;
+  wire::DeviceId device = 0;
+  wire::RunId run = 0;  // 0: the whole fabric.
+  uint32_t qp = 0;      // 0: any.
+  uint64_t nth = 0;     // 0: all.
+  uint64_t seed = 0;
+  double probability = 1;
+  double bits_per_second = 0;
+  Duration delay{};  // Of an event, until it happens.
+
+  bool is_for_packets() const noexcept { return action <= Action::kRate; }
+  // TCP would hide the loss of a segment, and what it carries is FPDUs of any kind.
+  bool suits_streams() const noexcept {
+    return is_for_packets() && kind == Kind::kAny &&
+           (action == Action::kCorrupt || action >= Action::kReset);
+  }
+  bool is_event() const noexcept { return action >= Action::kPortDown; }
+  bool covers(wire::RunId whose, wire::DeviceId where) const noexcept {
+    return (run == 0 || run == whose) && (!has_device || device == where);
+  }
+};
+
+}  // namespace softrnic::link

@@ -1,0 +1,32 @@
+#pragma once
+
+// Under --strict: the work requests whose buffers a program has lent to the device.
+
+#include <infiniband/verbs.h>
+
+#include <functional>
+
+namespace softrnic::provider {
+struct Qp;
+struct Srq;
+}  // namespace softrnic::provider
+
+namespace softrnic::provider::watch::requests {
+
+// For a QP that is new, or has been reset.
+void track(Qp& qp);
+
+// These run `post`, which returns 0 or an errno value, and note what it has taken.
+int post_send(Qp& qp, ibv_send_wr* first, const std::function<int()>& post) noexcept;
+int post_receive(Qp* qp, Srq* srq, ibv_recv_wr* first, ibv_recv_wr** bad,
+                 const std::function<int()>& post) noexcept;
+
+void on_polled(const ibv_wc& completion) noexcept;
+void on_overrun(const ibv_cq& cq) noexcept;
+void on_deregister(const ibv_mr& mr);
+// A KeyTable::Watcher.
+void on_device_access(uint32_t qp, uintptr_t memory, uint64_t length, bool is_remote) noexcept;
+// For a QP or an SRQ that has been destroyed or reset.
+void forget(const void* queue);
+
+}  // namespace softrnic::provider::watch::requests

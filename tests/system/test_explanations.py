@@ -1,0 +1,95 @@
+"""Each mistake of tests/verbs/mistakes.cpp is explained or reported, and its corrected twin is not."""
+import re
+
+import pytest
+
+from lab import SOURCE
+from programs import pair, perftest, pingpong, rping
+
+QP = r'QP 0x\w+'
+REQUEST = QP + ', wr_id 0x77: '
+BOTH = 'roce', 'iwarp'
+
+EXPLAINED = [
+    ('overrun', ['roce'], REQUEST + r'WRITE of 4104 bytes runs 8 past the end of MR 0x\w+'),
+    ('overrun', ['iwarp'], QP + r' refuses its peer: WRITE of 4104 bytes runs 8 past the end of MR 0x\w+'),
+    ('stale_rkey', BOTH, r'WRITE of 4096 bytes fails: rkey 0x\w+ was deregistered'),
+    ('no_access', BOTH, r'MR 0x\w+ lacks IBV_ACCESS_REMOTE_WRITE'),
+    ('local_overrun', BOTH, REQUEST + 'the local buffer of the WRITE of 12 bytes runs 4 past the end of MR'),
+    ('no_receive', ['roce'], REQUEST + 'no receive posted after 4 RNR retries'),
+    ('no_receive', ['iwarp'], 'no receive is posted, and iWARP does not retry'),
+    ('short_receive', BOTH, 'the message is longer than the receive buffer of 100 bytes'),
+    ('other_mtu', ['roce'], "peer's path MTU is 1024, ours 4096"),
+    ('missing_attribute', ['roce'], 'INIT to RTR needs IBV_QP_MIN_RNR_TIMER'),
+]
+REPORTED = [
+    ('changed_buffer', BOTH, REQUEST + 'the send buffer changed before its completion'),
+    ('deregistered', BOTH, rf'MR 0x\w+ is deregistered while {QP}, wr_id 0x77 uses it'),
+    ('unmapped', BOTH, REQUEST + 'its buffer was unmapped while in use'),
+    ('cq_overrun', BOTH, 'a CQ overrun'),
+    ('unsignalled', BOTH, 'the send queue is filled with 4 unsignalled requests'),
+    ('read_sink', ['iwarp'], 'an iWARP READ needs IBV_ACCESS_REMOTE_WRITE'),
+    ('destroyed', BOTH, 'ibv_poll_cq uses the destroyed CQ'),
+]
+
+
+def cases(table):
+    return [pytest.param(name, transport, line, id=f'{name}-{transport}')
+            for name, transports, line in table for transport in transports]
+
+
+def user(lab, transport, *options):
+    return lab.any_host().as_ordinary_user().softrnic(f'transport={transport}', options=options)
+
+
+@pytest.mark.parametrize('name, transport, line', cases(EXPLAINED))
+def test_an_error_is_explained(lab, name, transport, line):
+    run, program = user(lab, transport), lab.program('tests/verbs/mistakes')
+    explanation = run.run([program, name]).stderr
+    assert re.search(line, explanation), explanation
+    assert run.run([program, name, 'corrected']).stderr == ''
+
+
+@pytest.mark.parametrize('name, transport, line', cases(REPORTED))
+def test_strict_reports_a_misuse_with_its_backtrace(lab, name, transport, line):
+    run, program = user(lab, transport, '--strict'), lab.program('tests/verbs/mistakes')
+    result = run.run([program, name], check=False)
+    assert result.status == 99 and re.search(f'strict: .*{line}', result.stderr), result.stderr
+    assert re.search(r'#\d+ main \(.*mistakes\+0x', result.stderr)
+    lines = run.run([program, name, 'corrected']).stderr.splitlines()
+    assert lines and all('left at exit' in line for line in lines)
+
+
+def test_the_log_can_be_off_or_trace_every_verb(lab):
+    host, command = lab.any_host(), [lab.program('tests/verbs/mistakes'), 'overrun']
+    assert host.with_environment(SOFTRNIC_LOG='off').softrnic().run(command).stderr == ''
+    trace = host.with_environment(SOFTRNIC_LOG='trace').softrnic().run(command).stderr
+    assert {'alloc_pd', 'reg_mr', 'create_cq', 'modify_qp', 'post_send', 'poll_cq'} <= set(
+        re.findall(r'ibv_(\w+)\(.*\) = ', trace))
+
+
+@pytest.mark.parametrize('transport', BOTH)
+def test_stock_programs_pass_strict(lab, transport):
+    run = user(lab, transport, '--strict')
+    rping(run, run, '127.0.0.1')
+    for program in 'send_bw', 'write_bw -b', 'read_bw', 'atomic_bw', 'send_lat', 'write_lat', 'read_lat':
+        perftest(run, run, f'ib_{program} -R', '127.0.0.1')
+    for command in 'ucmatose -c 2', 'rstream -C 10 -I 3 -S 5000':
+        pair(run, run, command, '-s 127.0.0.1', 7471)
+    for program in ('rc', 'uc', 'ud', 'srq') if transport == 'roce' else ():
+        pingpong(run, run, f'ibv_{program}_pingpong -g 0 -c -n 100', '127.0.0.1')
+
+
+@pytest.mark.parametrize('sanitizer', ['address', 'thread'])
+def test_a_program_with_a_sanitizer_needs_no_flags(lab, sanitizer):
+    host, program = lab.any_host(), lab.folder / 'echo_test'
+    host.run(['gcc', f'-fsanitize={sanitizer}', SOURCE / 'examples/ctest/echo_test.c', '-o', program,
+              '-lrdmacm', '-libverbs'])
+    # GCC 12's ThreadSanitizer cannot start under the address randomization of newer kernels.
+    assert host.softrnic().run(['setarch', '-R', program]).stderr == ''
+
+
+def test_the_ctest_example_passes(lab):
+    printed = lab.any_host().sh(
+        f'cmake -S {SOURCE}/examples/ctest -B example; cmake --build example; ctest --test-dir example -j 3').stdout
+    assert '100% tests passed, 0 tests failed out of 3' in printed

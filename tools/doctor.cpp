@@ -1,0 +1,203 @@
+// `doctor`: what this machine allows, and why a program would see no device.
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <link.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <sys/xattr.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "base/mapping.h"
+#include "control/installation.h"
+#include "control/words.h"
+#include "tools/asking.h"
+#include "tools/child.h"
+#include "tools/commands.h"
+
+namespace softrnic::tools {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Findings {
+ public:
+  // A problem keeps programs from any device. A limit only narrows what they can have.
+  void add(const char* topic, bool is_fine, const std::string& finding, const std::string& remedy,
+           const char* severity = "problem") {
+    all.push_back({{"topic", topic},
+                   {"status", is_fine ? "ok" : severity},
+                   {"finding", finding},
+                   {"remedy", is_fine ? Json() : Json(remedy)}});
+  }
+  void add_limit(const char* topic, bool is_fine, const char* yes, const char* no,
+                 const char* remedy) {
+    add(topic, is_fine, is_fine ? yes : no, remedy, "limit");
+  }
+
+  Json all = Json::array();
+};
+
+std::string contents_of(const fs::path& file) {
+  return (std::stringstream() << std::ifstream(file, std::ios::binary).rdbuf()).str();
+}
+
+// What a child writes to stdout and stderr, and whether it has succeeded.
+std::pair<bool, std::string> try_in_child(const std::function<int()>& body) {
+  const Fd output(check(::memfd_create("output", 0), "make a file"));
+  const pid_t child = start_child({}, [&] {
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(output.get(), stream);
+    return body();
+  });
+  int status = 0;
+  ::waitpid(child, &status, 0);
+  return {status == 0, contents_of(fmt::format("/proc/self/fd/{}", output.get()))};
+}
+
+void examine_libibverbs(Findings& findings, const std::string& library) {
+  constexpr std::string_view kEntry = "verbs_register_driver_";
+  const std::string bytes = contents_of(library);
+  const size_t entry = bytes.find(kEntry);
+  const int abi =
+      entry == std::string::npos ? 0 : std::strtol(&bytes[entry + kEntry.size()], nullptr, 10);
+  const bool is_known =
+      fs::exists(fmt::format("{}-rdmav{}.so", control::Installation::of_command().driver(), abi));
+  findings.add("rdma-core", is_known,
+               fmt::format("{} has the {} provider interface {}", library,
+                           is_known ? "known" : "unknown", abi),
+               "use an rdma-core from 44 to 65, or a newer softrnic");
+}
+
+void examine_machine(Findings& findings) {
+  link_map* loaded = nullptr;
+  if (void* handle = ::dlopen("libibverbs.so.1", RTLD_LAZY))
+    ::dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
+  if (loaded != nullptr) {
+    examine_libibverbs(findings, loaded->l_name);
+  } else {
+    findings.add("rdma-core", false, "libibverbs is not installed", "install libibverbs1", "limit");
+  }
+  const auto [starts, why] = try_in_child([] {
+    return run(fmt::format("doctor{}", ::getpid()), "", {"ls", "/sys/class/infiniband/roce0"});
+  });
+  findings.add("host-only", starts,
+               starts ? "the host-only device starts" : why.substr(0, why.find('\n')),
+               "set SOFTRNIC_RUNTIME_DIR to a folder that you can write");
+  findings.add_limit(
+      "namespaces", try_in_child([] {
+                      return ::unshare(CLONE_NEWNET | (::geteuid() == 0 ? 0 : CLONE_NEWUSER));
+                    }).first,
+      "`softrnic cluster` can make hosts", "`softrnic cluster` cannot make network namespaces",
+      "allow unprivileged user namespaces, or run as root");
+  findings.add_limit("af_packet", static_cast<bool>(Fd(sys::socket(AF_PACKET, SOCK_RAW))),
+                     "link=dpdk can open a netdev", "link=dpdk lacks CAP_NET_RAW",
+                     "use link=socket, `softrnic cluster`, or root");
+  findings.add_limit("TAP", ::access("/dev/net/tun", R_OK | W_OK) == 0,
+                     "/dev/net/tun can be opened", "a devargs port cannot have its TAP twin",
+                     "load tun, and allow /dev/net/tun");
+  findings.add_limit("hugepages", !contents_of("/proc/sys/vm/nr_hugepages").starts_with('0'),
+                     "some are reserved", "none are reserved, and a PCI port needs them",
+                     "echo 512 >/proc/sys/vm/nr_hugepages");
+  findings.add_limit("UDP", !fs::exists("/sys/module/rdma_rxe"), "rxe does not hold port 4791",
+                     "rxe is loaded, and holds port 4791", "for link=socket, run: rmmod rdma_rxe");
+  const long buffer = std::strtol(contents_of("/proc/sys/net/core/rmem_max").c_str(), nullptr, 10);
+  findings.add_limit("buffers", ::geteuid() == 0 || buffer >= 4 << 20, "sockets can have 4 MiB",
+                     "small socket buffers will slow link=socket",
+                     "sysctl net.core.rmem_max=4194304");
+}
+
+fs::path find_program(const std::string& name) {
+  if (name.find('/') != std::string::npos) return name;
+  const char* variable = std::getenv("PATH");
+  for (std::string_view rest = variable != nullptr ? variable : "/usr/bin:/bin"; !rest.empty();) {
+    fs::path candidate = fs::path(control::take_until(rest, ':')) / name;
+    if (::access(candidate.c_str(), X_OK) == 0) return candidate;
+  }
+  return {};
+}
+
+// Empty for a static program.
+std::string loader_of(ConstBytes elf) {
+  const auto header = load_prefix<Elf64_Ehdr>(elf);
+  for (size_t i = 0; i < header.e_phnum; ++i) {
+    const auto part = load_prefix<Elf64_Phdr>(
+        elf.subspan(std::min<size_t>(header.e_phoff + i * sizeof(Elf64_Phdr), elf.size())));
+    if (part.p_type == PT_INTERP && part.p_offset < elf.size())
+      return reinterpret_cast<const char*>(&elf[part.p_offset]);
+  }
+  return {};
+}
+
+void examine_file(Findings& findings, const fs::path& program) {
+  struct stat status{};
+  ::stat(program.c_str(), &status);
+  const bool is_plain = (status.st_mode & (S_ISUID | S_ISGID)) == 0 &&
+                        ::getxattr(program.c_str(), "security.capability", nullptr, 0) <= 0;
+  findings.add(
+      "privileges", is_plain,
+      fmt::format("{} {}", program.native(),
+                  is_plain ? "gains none"
+                           : "is setuid, setgid or has capabilities, so it ignores LD_PRELOAD"),
+      "run a copy that has none");
+  const std::string bytes = contents_of(program);
+  if (!bytes.starts_with(ELFMAG)) return;
+  const bool is_64_bit = bytes.size() > EI_CLASS && bytes[EI_CLASS] == ELFCLASS64;
+  const bool is_dynamic = is_64_bit && !loader_of(control::bytes_of_text(bytes)).empty();
+  const char* kind = is_dynamic ? "dynamic" : "statically linked, so nothing can be preloaded";
+  findings.add("linking", is_dynamic,
+               fmt::format("{} is {}", program.native(), is_64_bit ? kind : "32-bit"),
+               "build it as a 64-bit program that links libibverbs dynamically");
+  if (!is_dynamic) return;
+  const std::string listing = try_in_child([&] { return exec({"ldd", program}); }).second;
+  constexpr std::string_view kFound = "libibverbs.so.1 => /";
+  if (const size_t at = listing.find(kFound); at != std::string::npos) {
+    const size_t start = at + kFound.size() - 1;
+    examine_libibverbs(findings, listing.substr(start, listing.find(" (", start) - start));
+  }
+}
+
+void examine_command(Findings& findings, std::span<const std::string> words) {
+  const fs::path program = find_program(words.front());
+  if (program.empty() || !fs::is_regular_file(program))
+    return findings.add("command", false, words.front() + " is not found", "give its path");
+  const std::string name = program.filename();
+  const auto option_end = std::find_if(words.begin() + 1, words.end(), [](const std::string& word) {
+    return !word.starts_with('-') && word.find('=') == std::string::npos && word != "LD_PRELOAD";
+  });
+  const bool env_clears =
+      name == "env" && std::any_of(words.begin(), option_end, [](const std::string& word) {
+        return word == "-i" || word == "-" || word == "--ignore-environment" ||
+               word.find("LD_PRELOAD") != std::string::npos;
+      });
+  const bool clears =
+      env_clears || name == "sudo" || name == "su" || name == "doas" || name == "ssh";
+  findings.add("environment", !clears,
+               name + (clears ? " clears the environment, and the devices with it"
+                              : " gets the environment"),
+               "put `softrnic run` after " + name);
+  if (name == "env" && option_end != words.end())
+    return examine_command(findings, {option_end, words.end()});
+  if (!clears) examine_file(findings, program);
+}
+
+}  // namespace
+
+int doctor(const std::vector<std::string>& command, bool as_json) {
+  Findings findings;
+  examine_machine(findings);
+  if (!command.empty()) examine_command(findings, command);
+  bool has_problem = false;
+  for (const Json& finding : findings.all) {
+    has_problem |= finding["status"] == "problem";
+    if (as_json) continue;
+    fmt::print("{:<8}{:<12}{}\n", text(finding["status"]), text(finding["topic"]),
+               text(finding["finding"]));
+    if (!finding["remedy"].is_null()) fmt::print("{:<20}remedy: {}\n", "", text(finding["remedy"]));
+  }
+  if (as_json) print_json({{"findings", findings.all}});
+  return has_problem ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+}  // namespace softrnic::tools

@@ -88,7 +88,8 @@ def main(options: Options) -> None:
     if options.chart:
         options.chart.write_text(chart.draw(chart.measure()))
         return
-    comparisons = table.in_guest(options.guest) if options.guest else [*table.host_only(), *table.links()]
+    comparisons = table.in_guest(options.guest) if options.guest else [
+        *table.host_only(), *table.links(), *table.captures()]
     if options.vm:
         rows = [row for driver in ('rxe', 'siw') for row in rows_from_guest(driver, options.rounds)]
     else:

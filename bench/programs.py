@@ -2,12 +2,16 @@
 import concurrent.futures
 import contextlib
 import json
+import pathlib
 import re
 import subprocess
+import time
+from collections.abc import Iterator
 
-from hosts import Path, output_of
+from hosts import LOOPBACK, Path, output_of
 
 PORT = 18515
+CAPTURE = pathlib.Path('/run/capture.pcap')
 
 
 def _last_row(printed: str) -> list[float]:
@@ -79,3 +83,19 @@ def rdma_connections(path: Path) -> float:
 
 def tcp_connections(path: Path) -> float:
     return float(output_of(*path.client, 'tcp_connection_rate'))
+
+
+@contextlib.contextmanager
+def captured(transport: str) -> Iterator[Path]:
+    """CAPTURE holds WRITEs in packets of 1 KiB."""
+    run = 'softrnic', 'run', '--device', f'transport={transport}'
+    path = Path((*run, '--'), (*run, '--capture', str(CAPTURE), '--'), LOOPBACK.address)
+    rdma_gigabits(path, count=470_000, options='-R -s 1024')
+    yield path
+    CAPTURE.unlink()
+
+
+def megabytes_read(*command: str) -> float:
+    start = time.monotonic()
+    output_of(*command, str(CAPTURE))
+    return CAPTURE.stat().st_size / 1e6 / (time.monotonic() - start)

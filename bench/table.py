@@ -112,6 +112,13 @@ def links() -> Iterator[Comparison]:
     yield slow.row('four senders, least/most', evenness, Baseline('even', '', lambda _: 1), 0.5)
 
 
+def captures() -> Iterator[Comparison]:
+    for transport in 'roce', 'iwarp':
+        yield Comparison(f'inspect, {transport}', 'a capture of 500 MB', functools.partial(programs.captured, transport),
+                         lambda _: programs.megabytes_read('softrnic', 'inspect'),
+                         Baseline('cksum', 'MB/s', lambda _: programs.megabytes_read('cksum')))
+
+
 def in_guest(driver: str) -> Iterator[Comparison]:
     """For the inside of the reference VM, where the kernel's device has eth0 and ours the loopback."""
     kernels = Path((), (), '192.0.2.2')

@@ -19,3 +19,14 @@ function(softrnic_ship target directory)
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${directory})
   install(TARGETS ${target} DESTINATION ${directory})
 endfunction()
+
+# softrnic_module(NAME SOURCES file... USES target...)
+#
+# A part that is loaded only when it is needed, as libsoftrnic-NAME.so.
+function(softrnic_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 module "" "" "SOURCES;USES")
+  add_library(${name}_library MODULE ${module_SOURCES})
+  set_target_properties(${name}_library PROPERTIES OUTPUT_NAME softrnic-${name})
+  target_link_libraries(${name}_library PRIVATE ${module_USES})
+  softrnic_ship(${name}_library ${SOFTRNIC_PRIVATE_DIR})
+endfunction()

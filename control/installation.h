@@ -20,6 +20,8 @@ class Installation {
   std::string pump() const { return prefix_ / "lib/softrnic/softrnic-pump"; }
   std::string pump_library() const { return prefix_ / "lib/softrnic/libsoftrnic-pump.so"; }
   std::string capture_writer() const { return prefix_ / "lib/softrnic/softrnic-capture"; }
+  std::string tester_library() const { return prefix_ / "lib/softrnic/libsoftrnic-tester.so"; }
+  std::string server_library() const { return prefix_ / "lib/softrnic/libsoftrnic-server.so"; }
   std::string shim() const { return prefix_ / "lib/softrnic/libsoftrnic-preload.so"; }
   // libibverbs adds -rdmavNN.so.
   std::string driver() const { return prefix_ / "lib/softrnic/libsoftrnic"; }

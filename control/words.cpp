@@ -1,5 +1,6 @@
 #include "control/words.h"
 
+#include <net/if.h>
 #include <algorithm>
 #include <charconv>
 #include <numeric>
@@ -35,6 +36,22 @@ std::optional<uint64_t> to_number(std::string_view text, int base) {
   uint64_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
   return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+wire::Gid parse_address(const std::string& text, uint32_t& scope) {
+  const size_t percent = text.find('%');
+  const auto ip = wire::Gid::parse(text.substr(0, percent));
+  if (!ip) fail(EINVAL, "'{}' is not an IP address: give one such as 192.0.2.1", text);
+  if (percent != std::string::npos) {
+    scope = ::if_nametoindex(&text[percent + 1]);
+    if (scope == 0) fail(ENODEV, "there is no netdev {}: `ip link` lists them", &text[percent + 1]);
+  }
+  return *ip;
+}
+
+void require_scope(const wire::Gid& ip, uint32_t scope) {
+  if (scope == 0 && ip.is_link_local())
+    fail(EINVAL, "{0} is link-local, and needs its netdev: write {0}%NETDEV", ip);
 }
 
 std::string to_lower(std::string_view text) {

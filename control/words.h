@@ -6,12 +6,19 @@
 #include <string>
 #include <vector>
 
+#include "dataplane/wire/gid.h"
+
 namespace softrnic::control {
 
 // Returns what comes before the next separator, and leaves in `text` what comes after it.
 std::string_view take_until(std::string_view& text, char separator);
 std::optional<uint64_t> to_number(std::string_view text, int base = 10);
 std::string to_lower(std::string_view text);
+
+// As `ip` takes it. Sets `scope` if the text ends in %NETDEV.
+wire::Gid parse_address(const std::string& text, uint32_t& scope);
+// Throws if the address is link-local and has none.
+void require_scope(const wire::Gid& ip, uint32_t scope);
 
 // `choices` are separated by |.
 std::string_view choice_at(size_t place, std::string_view choices);

@@ -12,8 +12,9 @@ using Action = link::FaultRule::Action;
 wire::RunId Testbed::begin_run(Fd* reader) {
   constexpr size_t kMaxRuns = 1024;
   if (runs_.size() == kMaxRuns) fail(ENOSPC, "a fabric has at most {} such runs", kMaxRuns);
-  while (++last_run_ == 0 || runs_.contains(last_run_)) {
-  }
+  do {
+    ++last_run_;
+  } while (last_run_ == 0 || runs_.contains(last_run_));
   Fd writer;
   if (reader != nullptr) std::tie(writer, *reader) = socket_pair(SOCK_SEQPACKET);
   runs_[last_run_] = {link::Capture(std::move(writer), 1s)};

@@ -27,7 +27,8 @@ target_link_options(shim PRIVATE -fno-sanitize=all LINKER:--as-needed)
 softrnic_ship(shim ${SOFTRNIC_PRIVATE_DIR})
 
 # All that a program needs to run under `softrnic run`.
-add_custom_target(product DEPENDS softrnic softrnic-capture provider shim)
+add_custom_target(product DEPENDS softrnic softrnic-capture provider shim server_library
+                                  tester_library)
 
 foreach(abi ${provider_abis})
   add_library(driver${abi} MODULE driver_stub.cpp)

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <algorithm>
 
+#include "base/library.h"
 #include "base/log.h"
 #include "control/installation.h"
 #include "control/words.h"
@@ -85,11 +86,9 @@ link::ExclusivePort& Process::take_port(const std::string& device) {
   const Uncancellable uncancellable;
   auto reply =
       daemon().exchange(control::Message::of(control::TakePort{}, control::bytes_of_text(device)));
-  void* library = ::dlopen(installation().pump_library().c_str(), RTLD_NOW | RTLD_NODELETE);
-  void* entry = library != nullptr ? ::dlsym(library, "softrnic_open_exclusive_port") : nullptr;
-  if (entry == nullptr) fail(ENOENT, "exclusive=1 cannot load DPDK: {}", ::dlerror());
-  port_ = reinterpret_cast<decltype(&softrnic_open_exclusive_port)>(entry)(
-      reply.fds.at(0).release(), daemon().root().c_str());
+  port_ = load_function<decltype(softrnic_open_exclusive_port)>(
+      installation().pump_library(), "softrnic_open_exclusive_port")(reply.fds.at(0).release(),
+                                                                     daemon().root().c_str());
   port_device_ = device;
   return *port_;
 }

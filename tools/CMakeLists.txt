@@ -9,22 +9,42 @@ add_executable(softrnic main.cpp)
 target_link_libraries(softrnic PRIVATE softrnic::commands CLI11::CLI11)
 softrnic_ship(softrnic bin)
 
-add_executable(softrnic-capture capture/main.cpp capture/writer.cpp)
-target_link_libraries(softrnic-capture PRIVATE softrnic::link PkgConfig::pcap)
+softrnic_layer(capture SOURCES capture/writer.cpp USES softrnic::link PkgConfig::pcap)
+add_executable(softrnic-capture capture/main.cpp)
+target_link_libraries(softrnic-capture PRIVATE softrnic::capture)
 softrnic_ship(softrnic-capture ${SOFTRNIC_PRIVATE_DIR})
 
+softrnic_layer(ladder SOURCES ladder/labels.cpp ladder/ladder.cpp ladder/markup.cpp
+                      USES softrnic::wire)
+softrnic_layer(inspect
+  SOURCES inspect/dissector.cpp inspect/inspector.cpp inspect/iwarp_tracker.cpp
+          inspect/mpa_stream.cpp inspect/output.cpp inspect/report.cpp inspect/roce_flow.cpp
+          inspect/roce_tracker.cpp inspect/tcp_stream.cpp
+  USES softrnic::ladder PkgConfig::pcap ZLIB::ZLIB)
+softrnic_layer(interop_control SOURCES interop/control.cpp USES softrnic::control softrnic::ladder)
+
+softrnic_module(tester
+  SOURCES inspect/command.cpp inspect/output_json.cpp interop/cm.cpp interop/command.cpp
+          interop/packets.cpp interop/peer.cpp interop/qp.cpp interop/results.cpp
+          interop/roce_wire.cpp interop/site.cpp interop/stream.cpp interop/timeline.cpp
+          interop/udp_port.cpp interop/cases/cm.cpp interop/cases/mpa.cpp interop/cases/rdmap.cpp
+          interop/cases/requester.cpp interop/cases/responder.cpp interop/cases/terminate.cpp
+  USES softrnic::capture softrnic::inspect softrnic::interop_control softrnic::netdev_map)
+softrnic_module(server
+  SOURCES interop/serve/device.cpp interop/serve/puppet.cpp interop/serve/puppet_cm.cpp
+          interop/serve/server.cpp
+  USES softrnic::interop_control PkgConfig::ibverbs PkgConfig::rdmacm)
+
 # Nothing here is on a packet's way, and the libraries of templates are slow to optimise.
-foreach(target softrnic softrnic_commands softrnic_config)
+foreach(target softrnic softrnic_commands softrnic_config softrnic_interop_control
+               softrnic_ladder server_library tester_library)
   target_compile_options(${target} PRIVATE -Og)
 endforeach()
 
 if(SOFTRNIC_DPDK)
   softrnic_layer(pump SOURCES pump/pump.cpp USES softrnic::control softrnic::dpdk)
   add_executable(softrnic-pump pump/main.cpp)
-  add_library(pump_library MODULE pump/in_process.cpp)
-  set_target_properties(pump_library PROPERTIES OUTPUT_NAME softrnic-pump)
-  foreach(target softrnic-pump pump_library)
-    target_link_libraries(${target} PRIVATE softrnic::pump)
-    softrnic_ship(${target} ${SOFTRNIC_PRIVATE_DIR})
-  endforeach()
+  target_link_libraries(softrnic-pump PRIVATE softrnic::pump)
+  softrnic_ship(softrnic-pump ${SOFTRNIC_PRIVATE_DIR})
+  softrnic_module(pump SOURCES pump/bare_port.cpp pump/in_process.cpp USES softrnic::pump)
 endif()

@@ -2,11 +2,14 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/library.h"
 #include "control/client.h"
+#include "control/installation.h"
 #include "control/words.h"
 #include "tools/child.h"
 #include "tools/cluster/hosts.h"
 #include "tools/commands.h"
+#include "tools/modules.h"
 
 namespace softrnic::tools {
 namespace {
@@ -47,6 +50,8 @@ struct Options {
   RouteQuestion route;
   StatOptions stat;
   ClusterOptions cluster;
+  InspectOptions inspect;
+  InteropOptions interop;
   std::string host;
   std::string other_host;
   std::string group;
@@ -54,6 +59,14 @@ struct Options {
   bool exported = false;
   bool on_demand = false;
 };
+
+CLI::Option* add_file_option(CLI::App& command, const char* name, std::string& path,
+                             const char* summary) {
+  return command.add_option(name, path, summary)
+      ->type_name("FILE")
+      ->check(
+          [](const std::string& word) { return word.empty() ? "give the path of a file" : ""; });
+}
 
 void add_fabric_option(CLI::App& command, Options& options) {
   command
@@ -69,10 +82,8 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, Opti
                   "A device; may repeat (default: host-only)")
       ->type_name("SPEC")
       ->allow_extra_args(false);
-  command.add_option("--config", options.selection.config_file, "A TOML file of [[device]] tables")
-      ->type_name("FILE")
-      ->check(
-          [](const std::string& path) { return path.empty() ? "give the path of a file" : ""; });
+  add_file_option(command, "--config", options.selection.config_file,
+                  "A TOML file of [[device]] tables");
   add_fabric_option(command, options);
   command.footer(kSpecHelp);
   return command;
@@ -91,10 +102,7 @@ void describe_run(CLI::App& app, Options& options) {
   CLI::App& run = add_command(
       app, "run", "Runs a command with RDMA devices: run [OPTIONS] -- COMMAND [ARG]...", options);
   Supervision& supervision = options.supervision;
-  run.add_option("--capture", supervision.capture, "Writes the run's packets to a pcap file")
-      ->type_name("FILE")
-      ->check(
-          [](const std::string& path) { return path.empty() ? "give the path of a file" : ""; });
+  add_file_option(run, "--capture", supervision.capture, "Writes the run's packets to a pcap file");
   run.add_option("--fault", supervision.faults, "A fault in what the run sends; may repeat")
       ->type_name("RULE")
       ->allow_extra_args(false);
@@ -145,6 +153,57 @@ void describe_testbed(CLI::App& app, Options& options) {
   }
 }
 
+void describe_inspect(CLI::App& app, InspectOptions& options) {
+  CLI::App& inspect =
+      *app.add_subcommand("inspect", "Reports on the RDMA in a capture, and verifies its CRCs");
+  add_file_option(inspect, "FILE", options.file,
+                  "A pcap or pcapng file, perhaps with gzip; - is stdin")
+      ->required();
+  inspect.add_flag("--json", options.as_json, "Prints JSON");
+  add_file_option(inspect, "--html", options.html,
+                  "Writes a page with a ladder for each connection");
+}
+
+void describe_interop(CLI::App& app, InteropOptions& options) {
+  CLI::App& interop =
+      *app.add_subcommand("interop", "Tests another RNIC against the protocols' rules")
+           ->require_subcommand(1);
+  CLI::App& serve =
+      *interop.add_subcommand("serve", "Runs on the machine under test, on any RDMA device");
+  serve.add_option("ADDRESS", options.address, "The address of that device")->required();
+  serve.add_flag("--stay", options.stays, "Serves one run after another");
+
+  CLI::App& test =
+      *interop.add_subcommand("test", "Drives the server, and judges its device's packets");
+  test.add_option("ADDRESS", options.address, "The server's address");
+  test.add_option("--device", options.device,
+                  "The tester's port (default: sockets on the route's netdev)")
+      ->type_name("SPEC");
+  test.add_flag("--list", options.lists, "Lists the cases and their rules");
+  test.add_option("--only", options.only, "A case or a group, perhaps with wildcards; may repeat")
+      ->type_name("NAME")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  test.add_option("--skip", options.skipped, "Cases to leave out, in the same form")
+      ->type_name("NAME")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  test.add_option("--timeout", options.timeout, "How long to wait for a packet that is due")
+      ->type_name("SECONDS")
+      ->capture_default_str()
+      ->check(CLI::Range(0.1, 60.0).description(""));
+  test.add_flag("--json", options.as_json, "Prints JSON, and the progress on stderr");
+  add_file_option(test, "--junit", options.junit, "Writes JUnit XML");
+  add_file_option(test, "--html", options.html,
+                  "Writes a report, and beside it a pcap file for each failure");
+  for (CLI::App* command : {&serve, &test}) {
+    command->add_option("--port", options.port, "The server's TCP port")
+        ->type_name("N")
+        ->capture_default_str()
+        ->check(CLI::Range(1, 65535).description(""));
+  }
+}
+
 void describe_commands(CLI::App& app, Options& options) {
   app.set_version_flag("--version", "softrnic " SOFTRNIC_VERSION);
   app.require_subcommand(0, 1);
@@ -175,6 +234,8 @@ void describe_commands(CLI::App& app, Options& options) {
       ->type_name("GROUP");
   daemon.add_flag("--on-demand", options.on_demand)->group("");
   describe_testbed(app, options);
+  describe_inspect(app, options.inspect);
+  describe_interop(app, options.interop);
 }
 
 // With that of a second level, as in "fault add".
@@ -182,6 +243,13 @@ std::string chosen_name(const CLI::App& app) {
   const CLI::App& chosen = *app.get_subcommands().front();
   const auto below = chosen.get_subcommands();
   return chosen.get_name() + (below.empty() ? "" : " " + below.front()->get_name());
+}
+
+template <typename Options>
+int call(const std::string& library, const char* function, const Options& options) {
+  const int status = load_function<int(const Options&)>(library, function)(options);
+  check(std::fflush(stdout), "write the output");
+  return status;
 }
 
 int dispatch(const std::string& name, const Options& options) {
@@ -192,6 +260,12 @@ int dispatch(const std::string& name, const Options& options) {
   if (name == "run") return run(selection.fabric, selection.encoded_specs(), options.command);
   if (name == "doctor") return doctor(options.command, options.json);
   if (name == "cluster") return run_cluster(options.cluster, options.command);
+  const auto parts = control::Installation::of_command();
+  if (name == "inspect") return call(parts.tester_library(), "softrnic_inspect", options.inspect);
+  if (name == "interop test")
+    return call(parts.tester_library(), "softrnic_interop_test", options.interop);
+  if (name == "interop serve")
+    return call(parts.server_library(), "softrnic_interop_serve", options.interop);
   if (name == "cluster cut" || name == "cluster heal")
     set_cluster_link(options.host, options.other_host, name == "cluster cut");
   if (name == "fault add")
@@ -231,6 +305,8 @@ void parse(CLI::App& app, std::span<char*> words, Options& options) {
         name + (needs_command ? " needs a command after --" : " takes no command"), kUsageStatus);
   }
   if (name == "cluster" && options.cluster.hosts == 0) throw CLI::RequiredError("-n");
+  if (name == "interop test" && !options.interop.lists && options.interop.address.empty())
+    throw CLI::RequiredError("ADDRESS");
 }
 
 // `cluster exec` takes words that are not ours to read.

@@ -1,8 +1,7 @@
 // `devices` and `route`: the daemon's reports, as JSON or for people.
 
-#include <net/if.h>
-
 #include "control/installation.h"
+#include "control/words.h"
 #include "tools/asking.h"
 #include "tools/commands.h"
 
@@ -21,18 +20,6 @@ std::unique_ptr<Client> meet_devices(const Selection& selection) {
   if (client) return client;
   return Client::join(directory, inherited != nullptr ? inherited : selection.encoded_specs(),
                       control::Installation::of_command().command());
-}
-
-// Sets `scope` if the text names a netdev.
-wire::Gid parse_address(const std::string& text, uint32_t& scope) {
-  const size_t percent = text.find('%');
-  const auto ip = wire::Gid::parse(text.substr(0, percent));
-  if (!ip) fail(EINVAL, "'{}' is not an IP address: give one such as 192.0.2.1", text);
-  if (percent != std::string::npos) {
-    scope = ::if_nametoindex(&text[percent + 1]);
-    if (scope == 0) fail(ENODEV, "there is no netdev {}: `ip link` lists them", &text[percent + 1]);
-  }
-  return *ip;
 }
 
 // The devices may have been made for this question, and are gone when it returns.
@@ -77,11 +64,10 @@ void print_devices(const Selection& selection, bool as_json) {
 
 void print_route(const Selection& selection, const RouteQuestion& question, bool as_json) {
   control::DescribeRoute request{.tos = static_cast<uint8_t>(question.tos)};
-  if (!question.source.empty()) request.source = parse_address(question.source, request.scope);
-  request.destination = parse_address(question.destination, request.scope);
-  if (request.scope == 0 && request.destination.is_link_local()) {
-    fail(EINVAL, "{0} is link-local, and needs its netdev: write {0}%NETDEV", question.destination);
-  }
+  if (!question.source.empty())
+    request.source = control::parse_address(question.source, request.scope);
+  request.destination = control::parse_address(question.destination, request.scope);
+  control::require_scope(request.destination, request.scope);
   const Json route = ask_once(selection, control::Message::of(request));
   if (as_json) return fmt::print("{}\n", route.dump(2));
   for (const auto& field : route.items())

@@ -77,9 +77,10 @@ size_t UdpReceiver::receive(PacketSink& sink) noexcept {
 size_t UdpReceiver::deliver_datagram(size_t index, PacketSink& sink) noexcept {
   const Buffer& buffer = (*buffers_)[index];
   wire::Path arrival{.source = buffer.sender.ip(), .device = device_, .port = port_};
-  const auto [segment_size, came_by_ipv6] = read_control(headers_[index].msg_hdr, arrival);
+  const Datagram datagram = read_control(headers_[index].msg_hdr, arrival);
+  const size_t segment_size = datagram.segment_size;
   // A mapped address would pass for the GID of an IPv4 peer (RFC 4942, 2.2).
-  if (came_by_ipv6 && (arrival.source.is_ipv4() || arrival.destination.is_ipv4())) {
+  if (datagram.came_by_ipv6 && (arrival.source.is_ipv4() || arrival.destination.is_ipv4())) {
     counters_.count(Counter::kDroppedMalformed);
     return 1;
   }

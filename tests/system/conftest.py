@@ -6,7 +6,7 @@ import tempfile
 
 import pytest
 
-from lab import BUILD, Lab
+from lab import BUILD, NOT_DISTRIBUTED, Lab
 
 lab_numbers = itertools.count()
 
@@ -37,6 +37,6 @@ module_lab = pytest.fixture(open_lab, name='module_lab', scope='module')
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
     report = (yield).get_result()
-    if report.skipped and os.environ.get('CI'):
+    if report.skipped and os.environ.get('CI') and NOT_DISTRIBUTED not in report.longrepr[2]:
         report.outcome = 'failed'
         report.longrepr = f'no test may be skipped in CI: {report.longrepr[2]}'

@@ -17,6 +17,7 @@ SOURCE = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get('SOFTRNIC_BUILD', SOURCE / 'build/dev'))
 PATIENCE = int(os.environ.get('SOFTRNIC_TEST_PATIENCE', 90))  # Seconds. Only a failing test waits so long.
 NOBODY = 65534
+NOT_DISTRIBUTED = 'its captures are under the GPL, and are not here'  # The one reason to skip that CI accepts.
 
 
 def wait_until(condition, what, patience=PATIENCE):

@@ -11,14 +11,16 @@ def over_veth(lab, first, second, keys='', **cable):
     return [host.softrnic(keys + SPECS[link]).keep() for host, link in zip(hosts, (first, second))]
 
 
-def over_memif(lab, keys=''):
+def memif_spec(socket, number):
     if not os.access('/dev/net/tun', os.R_OK | os.W_OK):
         pytest.skip('a TAP twin needs /dev/net/tun')
+    return (f'netdev=net0,addr=10.9.0.{number}/24,addr=fd09::{number}/64,link=dpdk,devargs=net_memif0,'
+            f'role={"server" if number == 1 else "client"},socket={socket},socket-abstract=no,bsize=8192,rsize=9')
+
+
+def over_memif(lab, keys=''):
     socket = lab.new_stem().with_suffix('.memif')
-    return [lab.host().softrnic(
-        f'{keys}netdev=net0,addr=10.9.0.{number}/24,addr=fd09::{number}/64,link=dpdk,devargs=net_memif0,'
-        f'role={role},socket={socket},socket-abstract=no,bsize=8192,rsize=9').keep()
-        for number, role in ((1, 'server'), (2, 'client'))]
+    return [lab.host().softrnic(keys + memif_spec(socket, number)).keep() for number in (1, 2)]
 
 
 def over_lossy_bridge(lab, link, percent):

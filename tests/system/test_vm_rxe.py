@@ -2,6 +2,7 @@
 import pytest
 
 from guest import Guest, assert_profile_is_true
+from interop import documented_exceptions, exceptions, run_suite
 from links import SPECS, assert_only_link_used, device_of
 from programs import perftest, rping
 
@@ -18,13 +19,17 @@ def rxe(switch):
     return Guest(switch).wait_for_boot()
 
 
+def join(switch, port, *addresses):
+    host = switch.lab.host()
+    switch.lab.cable(host, 'net0', switch, port)
+    switch.ip(f'link set {port} master refbr')
+    host.ip(*(f'addr add {address} dev net0' for address in addresses))
+    return host
+
+
 @pytest.fixture(scope='module')
 def host(switch, rxe):
-    host = switch.lab.host()
-    switch.lab.cable(host, 'net0', switch, 'port0')
-    switch.ip('link set port0 master refbr')
-    host.ip(f'addr add {OURS[4]}/24 dev net0', f'addr add {OURS[6]}/64 dev net0')
-    return host
+    return join(switch, 'port0', f'{OURS[4]}/24', f'{OURS[6]}/64')
 
 
 @pytest.fixture(scope='module', params=['udp', 'dpdk'])
@@ -60,3 +65,11 @@ def test_perftest_from_rxe(ours, rxe, operation):
 
 def test_the_profile_has_the_drivers_limits(rxe):
     assert_profile_is_true(rxe, 'rxe')
+
+
+def test_the_interop_suite_finds_what_the_docs_say(switch, rxe):
+    tester = join(switch, 'port1', '192.0.2.11/24')
+    cases = run_suite(rxe, tester, rxe.address, '--timeout 10 --device netdev=net0,link=dpdk')
+    assert exceptions(cases).items() <= documented_exceptions('rxe').items()
+    assert 'NAK 1 ' in cases['responder/send-too-long']['expected']
+    assert 'NAK 3 ' in cases['responder/send-too-long']['observed']

@@ -2,6 +2,7 @@
 import pytest
 
 from guest import assert_profile_is_true, patient_siw
+from interop import documented_exceptions, exceptions, run_suite
 from links import assert_only_link_used
 from programs import perftest, rping
 
@@ -49,3 +50,10 @@ def test_perftest_from_siw(ours, siw, operation):
 
 def test_the_profile_has_the_drivers_limits(siw):
     assert_profile_is_true(siw, 'siw')
+
+
+def test_the_interop_suite_finds_what_the_docs_say(host, siw):
+    siw.sh('cd /sys/module/siw/parameters; echo 0 >mpa_crc_required; echo 1 >peer_to_peer')
+    cases = run_suite(siw, host, siw.address, '--timeout 20 --skip mpa/split-fpdu')
+    assert exceptions(cases).items() <= documented_exceptions('siw').items()
+    assert 'the word 0x21020300' in cases['terminate/no-receive']['observed']

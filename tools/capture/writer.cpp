@@ -63,6 +63,7 @@ std::byte* write_ip_header(std::byte* out, const wire::Path& path, size_t segmen
 
 CaptureWriter::CaptureWriter(Fd file)
     : handle_(pcap_open_dead(DLT_EN10MB, kSnapLength), pcap_close),
+      // NOLINTNEXTLINE(clang-analyzer-unix.Stream): libpcap closes it.
       file_(pcap_dump_fopen(handle_.get(), ::fdopen(file.release(), "wb")), pcap_dump_close),
       frame_(kSnapLength) {
   if (!file_) fail(EIO, "cannot write a capture: {}", pcap_geterr(handle_.get()));

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+
+#include "dataplane/wire/cm_messages.h"
+#include "tools/inspect/roce_flow.h"
+
+namespace softrnic::inspect {
+
+// Sorts RoCE packets into connections. A packet names only the QP that it is for, so the two
+// directions are paired by the CM's messages, or without those by the PSNs in responses.
+class RoceTracker {
+ public:
+  explicit RoceTracker(Report& report) : report_(report) {}
+
+  void add(const RocePacket& captured);
+
+ private:
+  // Of a flow, the number is its destination's QP. Of a handshake, it is its source's id.
+  struct Key {
+    uint32_t number;
+    wire::Gid source;
+    wire::Gid destination;
+
+    auto operator<=>(const Key& other) const {
+      return std::tie(source, destination, number) <=>
+             std::tie(other.source, other.destination, other.number);
+    }
+    bool operator==(const Key&) const = default;
+  };
+  struct Direction {
+    std::shared_ptr<Connection> connection;
+    size_t side = 0;
+    std::optional<uint32_t> source_qp;
+    unsigned searches = 0;
+    RoceFlow flow;
+  };
+  struct Handshake {
+    std::shared_ptr<Connection> connection;
+    std::array<uint32_t, 2> seen{};  // A bit for each kind of message that a side has sent.
+    wire::Psn first_psn;             // These two are the REQ's.
+    uint32_t mtu = 0;
+  };
+  struct Party {
+    std::shared_ptr<Handshake> handshake;
+    size_t side = 0;
+  };
+
+  Result<wire::Packet, wire::ParseError> parse(Snap bytes);
+  void add_unreadable(const RocePacket& captured, wire::ParseError error);
+  void add_to_flow(const RocePacket& captured, const wire::Packet& packet);
+  void add_cm_message(const RocePacket& captured, const wire::CmMessage& message);
+  Direction& direction_of(const wire::Path& path, const wire::Bth& bth);
+  Direction* reverse_of(const wire::Path& path, const wire::Packet& packet, Direction& direction);
+  Party party_of(const wire::Path& path, const wire::CmMessage& message);
+  void connect(const wire::Path& path, const Handshake& handshake, const wire::Rep& reply);
+
+  Report& report_;
+  std::map<Key, Direction> directions_;
+  std::map<Key, Party> parties_;
+  std::array<std::byte, wire::kMaxPacketSize> filled_{};
+};
+
+}  // namespace softrnic::inspect

@@ -1,0 +1,124 @@
+// The commands that call librdmacm.
+
+#include "tools/interop/serve/puppet.h"
+
+namespace softrnic::interop {
+namespace {
+
+constexpr size_t kMaxConnections = 8;
+constexpr Duration kResolveTime = 5s;
+constexpr uint8_t kReadDepth = 4;
+
+rdma_port_space space_of(const Message& command) {
+  return command.number("datagrams") != 0 ? RDMA_PS_UDP : RDMA_PS_TCP;
+}
+
+rdma_conn_param parameters_with(const Data& private_data) {
+  return {.private_data = private_data.empty() ? nullptr : private_data.data(),
+          .private_data_len = static_cast<uint8_t>(private_data.size()),
+          .responder_resources = kReadDepth,
+          .initiator_depth = kReadDepth,
+          .retry_count = 7,
+          .rnr_retry_count = 7};
+}
+
+}  // namespace
+
+rdma_cm_id& Puppet::connection() const {
+  if (connections_.empty()) fail(EPROTO, "there is no connection");
+  return *connections_.front();
+}
+
+void Puppet::create_connection_qp() {
+  ibv_qp_init_attr shape = shape_of_qp(connection().qp_type);
+  check(rdma_create_qp(&connection(), pd_.get(), &shape), "create a QP");
+}
+
+Owned<rdma_cm_event> Puppet::wait_for_event(Duration patience) {
+  rdma_cm_event* event = nullptr;
+  if (wait_readable(channel_->fd, Clock::now() + patience)) {
+    check(rdma_get_cm_event(channel_.get(), &event), "get a CM event");
+  }
+  return Owned<rdma_cm_event>(event);
+}
+
+Message Puppet::listen(const Message& command) {
+  listener_ = create_id(*channel_, space_of(command));
+  wire::SocketAddress address = device_.address();
+  check(rdma_bind_addr(listener_.get(), &address.any), "bind a CM id");
+  check(rdma_listen(listener_.get(), kMaxConnections), "listen");
+  return Message("ok").with("port", ntohs(rdma_get_src_port(listener_.get())));
+}
+
+Message Puppet::resolve(const Message& command) {
+  connections_.clear();
+  connections_.push_back(create_id(*channel_, space_of(command)));
+  const auto await = [this](int result, rdma_cm_event_type wanted) {
+    check(result, "resolve the tester's address");
+    const auto event = wait_for_event(2 * kResolveTime);
+    if (!event || event->event != wanted) fail(EHOSTUNREACH, "cannot resolve the tester's address");
+  };
+  wire::SocketAddress source = device_.address();
+  wire::SocketAddress destination = with_port(tester_, command.number("port", UINT16_MAX));
+  await(rdma_resolve_addr(&connection(), &source.any, &destination.any, kResolveTime / 1ms),
+        RDMA_CM_EVENT_ADDR_RESOLVED);
+  await(rdma_resolve_route(&connection(), kResolveTime / 1ms), RDMA_CM_EVENT_ROUTE_RESOLVED);
+  create_connection_qp();
+  return Message("ok").with("qp", qp().qp_num);
+}
+
+Message Puppet::connect(const Message& command) {
+  const Data private_data = command.bytes("private", UINT8_MAX);
+  rdma_conn_param parameters = parameters_with(private_data);
+  check(rdma_connect(&connection(), &parameters), "connect");
+  return Message("ok");
+}
+
+Message Puppet::accept(const Message& command) {
+  const Data private_data = command.bytes("private", UINT8_MAX);
+  rdma_conn_param parameters = parameters_with(private_data);
+  parameters.qp_num = qp().qp_num;
+  check(rdma_accept(&connection(), &parameters), "accept");
+  return Message("ok").with("qp", parameters.qp_num);
+}
+
+Message Puppet::reject(const Message& command) {
+  const Data private_data = command.bytes("private", UINT8_MAX);
+  check(rdma_reject(&connection(), private_data.data(), private_data.size()), "reject");
+  return Message("ok");
+}
+
+Message Puppet::disconnect(const Message& /*command*/) {
+  check(rdma_disconnect(&connection()), "disconnect");
+  return Message("ok");
+}
+
+Message Puppet::take_event(const Message& command) {
+  Owned<rdma_cm_event> event = wait_for_event(1ms * command.number("wait", 60'000));
+  if (!event) return Message("ok");
+
+  // The two kinds of parameters start alike.
+  const rdma_conn_param& parameters = event->param.conn;
+  Message answer =
+      Message("ok")
+          .with("event", event->event)
+          .with("status", static_cast<uint32_t>(event->status))
+          .with("private",
+                {static_cast<const std::byte*>(parameters.private_data),
+                 parameters.private_data != nullptr ? parameters.private_data_len : size_t{0}});
+  if (event->id->ps == RDMA_PS_UDP) answer.with("qp", event->param.ud.qp_num);
+  if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) return answer;
+
+  Owned<rdma_cm_id> request(event->id);
+  event.reset();  // An id cannot be destroyed before its events are.
+  wire::SocketAddress from{};
+  std::memcpy(&from, rdma_get_peer_addr(request.get()), sizeof from);
+  if (from.ip() != tester_.ip() || connections_.size() == kMaxConnections) {
+    fail(EACCES, "it has refused a connection from {}", from.ip());
+  }
+  connections_.push_back(std::move(request));
+  if (connections_.size() == 1) create_connection_qp();
+  return answer;
+}
+
+}  // namespace softrnic::interop

@@ -1,0 +1,61 @@
+#include <deque>
+
+#include "dataplane/link/udp_port_group.h"
+#include "dataplane/link/udp_receiver.h"
+#include "dataplane/link/udp_sender.h"
+#include "dataplane/wire/packet.h"
+#include "tools/interop/bare_port.h"
+#include "tools/interop/control.h"
+
+namespace softrnic::interop {
+namespace {
+
+class UdpPort final : public BarePort, private link::PacketSink {
+ public:
+  UdpPort(uint32_t ifindex, const std::string& netdev)
+      : group_(ifindex, netdev),
+        receiver_(group_.daemon_socket(), 0, 1, counters_),
+        sender_(counters_) {}
+
+  void send(const wire::Path& path, ConstBytes packet) override {
+    std::byte* buffer = sender_.reserve(path, wire::peek_destination(packet), packet.size());
+    if (buffer == nullptr) fail(ENOBUFS, "cannot send on UDP: the netdev takes no more");
+    std::ranges::copy(packet, buffer);
+    sender_.commit();
+    sender_.flush();
+  }
+
+  std::optional<Arrival> receive(Instant deadline) override {
+    while (arrivals_.empty()) {
+      if (!wait_readable(receiver_.socket(), deadline)) return std::nullopt;
+      receiver_.receive(*this);
+      if (arrivals_.empty() && Clock::now() >= deadline) return std::nullopt;
+    }
+    Arrival first = std::move(arrivals_.front());
+    arrivals_.pop_front();
+    return first;
+  }
+
+  uint64_t corrupt_count() const override {
+    return counters_[link::Counter::kDroppedBadIcrc] + counters_[link::Counter::kDroppedMalformed];
+  }
+
+ private:
+  void deliver(const wire::Path& arrival, ConstBytes packet) noexcept override {
+    arrivals_.push_back({arrival, {packet.begin(), packet.end()}});
+  }
+
+  link::Counters counters_;
+  link::UdpPortGroup group_;
+  link::UdpReceiver receiver_;
+  link::UdpSender sender_;
+  std::deque<Arrival> arrivals_;
+};
+
+}  // namespace
+
+std::unique_ptr<BarePort> open_udp_port(uint32_t ifindex, const std::string& netdev) {
+  return std::make_unique<UdpPort>(ifindex, netdev);
+}
+
+}  // namespace softrnic::interop

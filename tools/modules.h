@@ -1,0 +1,43 @@
+#pragma once
+
+// The subcommands that lie in libraries of their own, so that the others start without libpcap and
+// libibverbs. Each returns the exit status, or throws a line for the user.
+
+#include <string>
+#include <vector>
+
+namespace softrnic::tools {
+
+struct InspectOptions {
+  std::string file;
+  std::string html;
+  bool as_json = false;
+};
+
+struct InteropOptions {
+  std::string address;
+  uint16_t port = 7480;
+  bool stays = false;
+  std::string device;
+  std::vector<std::string> only;
+  std::vector<std::string> skipped;
+  double timeout = 2;  // In seconds.
+  bool lists = false;
+  bool as_json = false;
+  std::string junit;
+  std::string html;
+};
+
+}  // namespace softrnic::tools
+
+namespace softrnic::inspect {
+extern "C" [[gnu::visibility("default")]] int softrnic_inspect(
+    const tools::InspectOptions& options);
+}
+
+namespace softrnic::interop {
+extern "C" [[gnu::visibility("default")]] int softrnic_interop_test(
+    const tools::InteropOptions& options);
+extern "C" [[gnu::visibility("default")]] int softrnic_interop_serve(
+    const tools::InteropOptions& options);
+}  // namespace softrnic::interop

@@ -13,7 +13,7 @@ add_subdirectory(control)
 add_subdirectory(daemon)
 add_subdirectory(provider)
 add_subdirectory(tools)
-install(FILES packaging/softrnic@.service DESTINATION lib/systemd/system)
+add_subdirectory(packaging)
 
 if(SOFTRNIC_TESTS)
   enable_testing()

@@ -11,6 +11,9 @@ usage: ./dev.sh COMMAND
   demo           runs real RDMA programs on one host, then between two
   test [--all]   unit, simulator, host-only and namespace tests; --all adds the reference VM,
                  sanitizers, fuzzing and packaging
+  test --conda   conda-forge's current rdma-core, UCX and Open MPI; needs micromamba
+  soak [KILLS]   SIGKILLs programs, daemons and pumps at random moments, 1000 times by default
+  fuzz [SECONDS] runs each fuzzer so long, 600 by default
   lint           clang-format, clang-tidy, shellcheck, flake8 and mypy
   bench [ARG]... measures softrnic against TCP (bench --help says more)
 END
@@ -20,9 +23,12 @@ build_packages=(build-essential cmake ninja-build pkg-config libibverbs-dev libr
   libisal-dev libmnl-dev libcli11-dev libtomlplusplus-dev libfmt-dev nlohmann-json3-dev libgtest-dev
   libgmock-dev libbenchmark-dev libpcap-dev zlib1g-dev)
 demo_packages=(ibverbs-utils rdmacm-utils perftest iproute2 ethtool)
-test_packages=(python3-pytest python3-pyverbs infiniband-diags nftables tcpdump tshark qperf fio procps)
-slow_test_packages=(clang-19 libclang-rt-19-dev qemu-system-x86 cpio kmod zstd xz-utils)
-lint_packages=(clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck flake8 mypy git)
+test_packages=(python3-pytest python3-pyverbs infiniband-diags nftables tcpdump tshark qperf fio procps
+  ucx-utils libfabric-bin openmpi-bin libopenmpi-dev tgt qemu-utils qemu-block-extra)
+slow_test_packages=(clang-19 libclang-rt-19-dev qemu-system-x86 cpio kmod zstd xz-utils git file debootstrap
+  groff-base)
+lint_packages=(clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck flake8 mypy git
+  libopenmpi-dev)
 bench_packages=(python3 iperf3 qperf ucx-utils nftables)
 
 as_root() {
@@ -72,8 +78,8 @@ run_tests() {
 }
 
 run_slow_tests() {
-  # The reference VM's kernel comes from Debian's archive.
-  [[ $EUID != 0 || -d ${XDG_CACHE_HOME:-$HOME/.cache}/refvm ]] || refresh_package_lists
+  # The reference VM's kernel, and the tree that the package is tried in, come from Debian's archive.
+  ((EUID != 0)) || refresh_package_lists
   ctest --preset slow
   local preset
   for preset in asan tsan; do
@@ -93,7 +99,7 @@ lint() {
   cmake --preset lint --log-level=WARNING >/dev/null
   local tidy=(run-clang-tidy-19 -quiet -j "$(nproc)" -p build/UnifiedSources)
   "${tidy[@]}" "^(?!.*/tests/)"
-  clang-tidy-19 --quiet examples/ctest/*.c --
+  clang-tidy-19 --quiet examples/ctest/*.c tests/mpi/*.c -- -isystem "$(mpicc --showme:incdirs | cut -d' ' -f1)"
   # The path-sensitive analyzer takes minutes to walk GoogleTest's macros.
   "${tidy[@]}" -checks='-clang-analyzer-*' /tests/
 }
@@ -116,6 +122,21 @@ test)
   install_missing "${build_packages[@]}" "${demo_packages[@]}" "${test_packages[@]}" "${slow_test_packages[@]}"
   run_tests
   run_slow_tests
+  ;;
+"test --conda")
+  install_missing "${build_packages[@]}" "${demo_packages[@]}" "${test_packages[@]}"
+  build dev product
+  tests/system/run tests/system/test_conda.py
+  ;;
+soak | "soak "[1-9]*)
+  install_missing "${build_packages[@]}" "${demo_packages[@]}" "${test_packages[@]}"
+  build dev product courier
+  SOFTRNIC_KILLS=${2-1000} tests/system/run -v tests/system/test_soak.py
+  ;;
+fuzz | "fuzz "[1-9]*)
+  install_missing "${build_packages[@]}" clang-19 libclang-rt-19-dev
+  build asan
+  SOFTRNIC_FUZZ_SECONDS=${2-600} ctest --preset asan --tests-regex '^fuzz\.'
   ;;
 lint)
   install_missing "${build_packages[@]}" "${lint_packages[@]}"

@@ -48,7 +48,8 @@ def rows_from_guest(driver: str, rounds: int) -> list[Row]:
     command = f'PATH={os.environ["PATH"]} /usr/bin/python3 -B {HERE} --json --guest {driver} --rounds {rounds}'
     with hosts.veth():
         return list(json.loads(hosts.output_of(str(HERE.parents[1] / 'tests/system/refvm'), '-n', 'switch', '-d',
-                                               driver, '-t', '280', '-q', '-smp 2', f'{command} 2>/dev/null'))['rows'])
+                                               driver, '-s', str(HERE.parents[1]),
+                                               '-t', '280', '-q', '-smp 2', f'{command} 2>/dev/null'))['rows'])
 
 
 def isolate() -> None:

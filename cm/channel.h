@@ -22,12 +22,21 @@ class Channel {
 
   using Remark = std::function<void(std::string_view)>;
 
-  Channel(netdev::View view, Signal signal, Remark remark, wire::RunId run)
-      : view_(std::move(view)), signal_(std::move(signal)), remark_(std::move(remark)), run_(run) {}
+  // Of those that a program writes itself. The others are bounded by its ids.
+  static constexpr size_t kMaxEvents = 65'536;
+
+  Channel(netdev::View view, Signal signal, Remark remark, wire::RunId run, ProcessId process)
+      : view_(std::move(view)),
+        signal_(std::move(signal)),
+        remark_(std::move(remark)),
+        run_(run),
+        process_(process) {}
 
   void remark(std::string_view line) const {
     if (remark_) remark_(line);
   }
+  ProcessId process() const { return process_; }
+  bool is_full() const { return events_.size() >= kMaxEvents; }
   wire::RunId run() const { return run_; }
   const netdev::View& view() const { return view_; }
 
@@ -43,6 +52,7 @@ class Channel {
   Signal signal_;
   Remark remark_;
   wire::RunId run_;
+  ProcessId process_;
   std::deque<QueuedEvent> events_;
   std::unordered_map<Handle, size_t> counts_;  // Spares most ids a search of the queue.
 };

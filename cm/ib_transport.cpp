@@ -27,10 +27,10 @@ void erase_entry(Index& index, const Key& key, const Value& value) {
 IbTransport::Connection IbTransport::make_connection(ibv_qp_type type,
                                                      const netdev::Resolution& route) {
   LocalId id = 0;
-  while (id == 0 || connections_.contains(id)) id = random_.next32();
+  while (id == 0 || connections_.contains(id)) id = static_cast<LocalId>(entropy_());
   return {.local_id = id,
-          .transaction_id = random_.next(),
-          .agreement = {.qp_type = type, .route = route, .receive_psn = wire::Psn(random_.next())}};
+          .transaction_id = entropy_(),
+          .agreement = {.qp_type = type, .route = route, .receive_psn = wire::Psn(entropy_())}};
 }
 
 IbTransport::Connection& IbTransport::add(Connection connection, Handle owner) {

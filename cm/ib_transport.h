@@ -1,10 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 #include <unordered_map>
 
-#include "base/random.h"
 #include "cm/ib_parameters.h"
 #include "cm/ib_state.h"
 #include "cm/transport.h"
@@ -15,6 +15,9 @@ namespace softrnic::cm {
 // or a request is for, and carries out what the state machine answers.
 class IbTransport final : public Transport {
  public:
+  // With those that have ended and still answer repeats. A REQ beyond it is refused.
+  static constexpr size_t kMaxConnections = 1 << 17;
+
   class Sender {
    public:
     virtual ~Sender() = default;
@@ -24,8 +27,11 @@ class IbTransport final : public Transport {
     virtual void on_concern(wire::RunId /*run*/) {}
   };
 
-  IbTransport(netdev::Resolver& resolver, Sender& sender, uint64_t seed)
-      : resolver_(resolver), sender_(sender), random_(seed) {}
+  // Peers see whole ids, so they could follow a generator that only has a secret seed.
+  using Entropy = std::function<uint64_t()>;
+
+  IbTransport(netdev::Resolver& resolver, Sender& sender, Entropy entropy)
+      : resolver_(resolver), sender_(sender), entropy_(std::move(entropy)) {}
 
   void attach(Client& client) override { client_ = &client; }
   void connect(Handle id, const Call& call, Instant now) override;
@@ -102,7 +108,7 @@ class IbTransport final : public Transport {
   netdev::Resolver& resolver_;
   Sender& sender_;
   Client* client_ = nullptr;
-  Random random_;
+  Entropy entropy_;
   wire::Psn next_psn_;
 
   std::unordered_map<LocalId, Connection> connections_;

@@ -72,6 +72,8 @@ void IbTransport::on_message(const Arrival& arrival, const wire::Req& req) {
     by_remote_id_[key] = by_remote_qp_[arrival.key(req.qpn.value())] = add(made, *owner).local_id;
   } else if (owner.error() == Refusal::kNoListener) {
     refuse(RejectReason::kInvalidServiceId);
+  } else if (owner.error() == Refusal::kNoResources) {
+    refuse(RejectReason::kNoResources);
   }  // With a full backlog there is no answer, and the peer asks again.
 }
 
@@ -104,9 +106,10 @@ void IbTransport::on_message(const Arrival& arrival, const wire::SidrReq& reques
   const auto owner = offer(made, ib::parameters_of(request));
   if (owner) {
     by_remote_id_[key] = add(made, *owner).local_id;
-  } else if (owner.error() == Refusal::kNoListener) {
-    answer(arrival, ib::make_sidr_rep(request.request_id, request.service_id,
-                                      wire::SidrStatus::kUnsupported));
+  } else if (owner.error() != Refusal::kBacklogFull) {
+    const auto status = owner.error() == Refusal::kNoListener ? wire::SidrStatus::kUnsupported
+                                                              : wire::SidrStatus::kNoQp;
+    answer(arrival, ib::make_sidr_rep(request.request_id, request.service_id, status));
   }
 }
 
@@ -115,6 +118,7 @@ Result<Handle, Transport::Refusal> IbTransport::offer(const Connection& connecti
                                                       Parameters parameters) {
   const uint64_t service = connection.service_id.value();
   if (service >> 32 != 0) return Refusal::kNoListener;
+  if (connections_.size() >= kMaxConnections) return Refusal::kNoResources;
   const wire::Path& path = connection.path();
   const auto port = static_cast<uint16_t>(service);
   const Call by_gid{.port_space = static_cast<PortSpace>(service >> 16),

@@ -20,9 +20,9 @@ void Manager::add_iwarp(Transport& iwarp) {
 }
 
 ChannelId Manager::open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark,
-                                wire::RunId run) {
+                                wire::RunId run, ProcessId process) {
   channels_.emplace(++last_channel_,
-                    Channel(std::move(view), std::move(signal), std::move(remark), run));
+                    Channel(std::move(view), std::move(signal), std::move(remark), run, process));
   return last_channel_;
 }
 
@@ -38,12 +38,10 @@ void Manager::close_channel(ChannelId channel, Instant now) {
   channels_.erase(channel);
 }
 
-// librdmacm indexes a table of 65,536 entries by handle, so handles are kept small.
-Handle Manager::new_handle() {
-  if (unused_handles_.empty()) return ++last_handle_;
-  const Handle handle = unused_handles_.back();
-  unused_handles_.pop_back();
-  return handle;
+void Manager::post_event(const Id& id, Event event) {
+  if (channels_.at(id.channel).is_full())
+    fail(ENOMEM, "{} events are waiting: read them first", Channel::kMaxEvents);
+  on_event(id.handle, std::move(event));
 }
 
 Id& Manager::create_id(ChannelId channel, uint64_t uid, PortSpace space, ibv_qp_type type) {
@@ -54,7 +52,7 @@ Id& Manager::create_id(ChannelId channel, uint64_t uid, PortSpace space, ibv_qp_
     case PortSpace::kIb: break;
     default: fail(EINVAL, "there is no port space {:#x}", static_cast<unsigned>(space));
   }
-  const Handle handle = new_handle();
+  const Handle handle = handles_.take(channels_.at(channel).process());
   return ids_[handle] = {handle, channel, uid, space, type};
 }
 
@@ -76,7 +74,7 @@ uint32_t Manager::destroy_id(Id& id, Instant now) {
   redials_.erase(handle);
   const uint32_t events_reported = id.events_reported;
   ids_.erase(handle);
-  unused_handles_.push_back(handle);
+  handles_.release(handle);
   return events_reported;
 }
 

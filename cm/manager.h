@@ -3,7 +3,9 @@
 #include <map>
 #include <unordered_map>
 
+#include "base/random.h"
 #include "cm/channel.h"
+#include "cm/handles.h"
 #include "cm/id.h"
 #include "cm/port_table.h"
 #include "cm/transport.h"
@@ -29,10 +31,10 @@ class Manager final : private Transport::Client {
   void add_iwarp(Transport& iwarp);
 
   ChannelId open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark = {},
-                         wire::RunId run = 0);
+                         wire::RunId run = 0, ProcessId process = 0);
   void close_channel(ChannelId channel, Instant now);
   std::optional<Delivery> take_event(ChannelId channel);
-  void post_event(const Id& id, Event event) { on_event(id.handle, std::move(event)); }
+  void post_event(const Id& id, Event event);
 
   Id& create_id(ChannelId channel, uint64_t uid, PortSpace space, ibv_qp_type type);
   Id& find(ChannelId channel, Handle handle);
@@ -93,7 +95,6 @@ class Manager final : private Transport::Client {
   wire::RunId run_of(Handle id) const override { return channels_.at(ids_.at(id).channel).run(); }
   void on_remark(Handle listener, std::string_view line) override;
 
-  Handle new_handle();
   const netdev::View& view_of(const Id& id) const { return channels_.at(id.channel).view(); }
   // Those of its view that an id could use with such an address.
   netdev::View devices_for(const Id& id, const Address& address) const;
@@ -117,13 +118,12 @@ class Manager final : private Transport::Client {
   Random random_;
   PortTable ports_;
   ChannelId last_channel_ = 0;
-  Handle last_handle_ = 0;
+  Handles handles_;
   std::map<ChannelId, Channel> channels_;
   std::unordered_map<Handle, Id> ids_;
   std::unordered_map<Handle, Join> joins_;
   std::map<Handle, NeighbourWait> neighbour_waits_;
   std::map<Handle, Redial> redials_;
-  std::vector<Handle> unused_handles_;
 };
 
 // Throws EINVAL, or ENODEV if the id's device is gone.

@@ -78,6 +78,9 @@ void Manager::bind(Id& id, const Address& address) {
   std::optional<netdev::Resolution> place;
   if (!address.is_wildcard())
     place = resolver_.locate(devices_for(id, address), {address.ip, address.scope});
+  // As on Linux, a loopback address is on no NIC. libfabric would offer it to remote peers.
+  if (place && address.ip.is_loopback() && !resolver_.traits_of(place->path.device).is_host_only)
+    place.reset();
   if (address.family == AF_INET6 && address.ip == Gid{} && !id.own_family_only) {
     id.own_family_only = resolver_.binds_ipv6_only();
   }

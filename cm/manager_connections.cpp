@@ -81,6 +81,8 @@ Result<Handle, Transport::Refusal> Manager::on_call(const Call& call) {
   const bool hears = listener != nullptr && listener->qp_type == call.qp_type &&
                      std::ranges::count(view_of(*listener), call.route.path.device) > 0;
   if (!hears) return Transport::Refusal::kNoListener;
+  if (!handles_.has_room(channels_.at(listener->channel).process()))
+    return Transport::Refusal::kNoResources;
   if (listener->backlog == 0) return Transport::Refusal::kBacklogFull;
   --listener->backlog;
 
@@ -156,7 +158,7 @@ Handle Manager::join_group(Id& id, uint64_t uid, const wire::Gid& group) {
   route.path.destination = route.path.group_gid(group);
   route.path.traffic_class = id.tos.value_or(0);
 
-  const Handle join = new_handle();
+  const Handle join = handles_.take(channels_.at(id.channel).process());
   joins_[join] = {id.handle, uid};
   id.joins.push_back(join);
   const Event event{.type = EventType::kMulticastJoin,
@@ -174,7 +176,7 @@ uint32_t Manager::leave_group(ChannelId channel, Handle join) {
   std::erase(id.joins, join);
   const uint32_t events_reported = found->second.events_reported;
   joins_.erase(found);
-  unused_handles_.push_back(join);
+  handles_.release(join);
   return events_reported;
 }
 

@@ -9,7 +9,7 @@ namespace softrnic::cm {
 // does not allow throws.
 class Transport {
  public:
-  enum class Refusal : uint8_t { kNoListener, kBacklogFull };
+  enum class Refusal : uint8_t { kNoListener, kBacklogFull, kNoResources };
 
   // What a transport reports to.
   class Client {

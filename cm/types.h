@@ -14,7 +14,8 @@
 
 namespace softrnic::cm {
 
-using Handle = uint32_t;  // Of an id or of a multicast join.
+using Handle = uint32_t;     // Of an id or of a multicast join.
+using ProcessId = uint64_t;  // Any number that tells the processes of a fabric apart.
 using ChannelId = uint32_t;
 
 // The upper half of a service id (IBTA vol. 1, A11.3).

@@ -85,6 +85,13 @@ sockaddr_un socket_address(const Fd& directory) {
   return address;
 }
 
+// With no links, a daemon has removed the folder on its way out.
+bool take_lock(const Fd& directory) {
+  struct stat status{};
+  return directory && ::flock(directory.get(), LOCK_EX | LOCK_NB) == 0 &&
+         ::fstat(directory.get(), &status) == 0 && status.st_nlink != 0;
+}
+
 // The folder's mode is the gate: whoever can enter it may connect.
 void admit_group(const Fd& directory, gid_t group) {
   check(::fchown(directory.get(), -1, group), "give the fabric to the group");
@@ -137,11 +144,7 @@ std::optional<FabricDirectory::Claim> FabricDirectory::claim() const {
          path_, describe_errno(code));
   }
   Claim claim{open_directory()};
-  struct stat status{};
-  if (!claim.lock || ::flock(claim.lock.get(), LOCK_EX | LOCK_NB) != 0 ||
-      ::fstat(claim.lock.get(), &status) != 0 || status.st_nlink == 0) {
-    return std::nullopt;  // With no links, a daemon has removed it on its way out.
-  }
+  if (!take_lock(claim.lock)) return std::nullopt;
   for (const auto& left : std::filesystem::directory_iterator(path_))
     std::filesystem::remove_all(left);
 
@@ -152,6 +155,11 @@ std::optional<FabricDirectory::Claim> FabricDirectory::claim() const {
   check(::syscall(SYS_listen, claim.listener.get(), SOMAXCONN), "listen in " + path_);
   if (group_) admit_group(claim.lock, *group_);
   return claim;
+}
+
+void FabricDirectory::sweep() const {
+  const Fd lock = open_directory();
+  if (take_lock(lock)) remove();
 }
 
 void FabricDirectory::remove() const noexcept {

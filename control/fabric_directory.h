@@ -35,6 +35,8 @@ class FabricDirectory {
   // Null if another process has the claim. Clears away what a killed daemon has left.
   std::optional<Claim> claim() const;
   void remove() const noexcept;
+  // Removes what a daemon that was killed has left, unless another has taken its place.
+  void sweep() const;
 
  private:
   Fd open_directory() const;

@@ -6,13 +6,11 @@
 #include <infiniband/verbs.h>
 
 #include "control/device_spec.h"
+#include "control/release.h"
 #include "dataplane/wire/numbers.h"
 #include "dataplane/wire/path.h"
 
 namespace softrnic::control {
-
-// Covers these messages and the layout of the shared memory.
-inline constexpr uint32_t kProtocolVersion = 1;
 
 enum class Type : uint32_t {
   kJoin = 1,
@@ -50,7 +48,7 @@ struct ReplyBase {
 // The first request. After it come the run's device specs, which live as long as the process.
 struct Join {
   static constexpr Type kType = Type::kJoin;
-  uint32_t version = kProtocolVersion;
+  Release release;
   bool wants_devices = true;
   wire::RunId run = 0;
 

@@ -3,6 +3,7 @@
 // Between the daemon and the pump of a DPDK port's queue. The pump ends when the daemon closes the
 // socket. A process has those of all the port's queues, with their sockets from kPumpSocketFd on.
 
+#include "control/release.h"
 #include "dataplane/link/next_hop.h"
 #include "dataplane/wire/numbers.h"
 
@@ -16,6 +17,7 @@ enum class PumpType : uint32_t { kStart = 1, kReady, kInterfaces, kNextHopQuery,
 // After it comes the device's spec.
 struct PumpStart {
   static constexpr PumpType kType = PumpType::kStart;
+  Release release;
   wire::Slot slot = 0;
   wire::DeviceId device = 0;
   uint8_t port = 0;

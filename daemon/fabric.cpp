@@ -27,7 +27,7 @@ Fabric::Fabric(Services& services)
       tap_(outlet_, services.memory.faults(),
            {.capture_of = [this](wire::RunId run) { return testbed_.capture_of(run); }}),
       tcp_(services.loop, testbed_, [this](wire::Qpn qp) { return ask_to_close(qp); }),
-      ib_(services.netdevs, *this, unpredictable_seed()),
+      ib_(services.netdevs, *this, unpredictable_seed),
       mpa_(services.netdevs, tcp_),
       manager_(services.netdevs, ib_, unpredictable_seed()),
       host_watch_(services.loop, services.host.change_fd(), [this] { follow_host(); }),

@@ -42,7 +42,10 @@ void MulticastGroups::set_netdevs(std::vector<uint32_t> netdevs) {
 }
 
 void MulticastGroups::join(const wire::Gid& group, wire::Slot slot) {
+  constexpr size_t kMaxGroups = 65'536;
   if (!groups_.contains(group)) {
+    if (groups_.size() == kMaxGroups)
+      fail(ENOMEM, "a device is in at most {} multicast groups", kMaxGroups);
     Group joined;
     follow_netdevs(group, joined);
     groups_[group] = std::move(joined);

@@ -82,10 +82,8 @@ Message Session::answer(Message& request) {
 
 Message Session::join(const Message& request) {
   const auto join = request.fixed<Join>();
-  if (!request.is<Join>() || join.version != kProtocolVersion) {
-    fail(EPROTO,
-         "this fabric runs another release of softrnic: end its programs, or use another --fabric");
-  }
+  if (!request.is<Join>()) fail(EPROTO, "the first request must be to join");
+  join.release.require_own("the daemon", "this program");
   before_join_();
   if (join.wants_devices && !is_over_) view_ = fabric_.open_view(request.text<Join>());
   if (fabric_.testbed().find(join.run) != nullptr) run_ = join.run;
@@ -132,6 +130,9 @@ Message Session::set_membership(const SetMembership& request) {
 }
 
 Message Session::open_channel() {
+  constexpr size_t kMaxChannels = 16'384;
+  if (channels_.size() == kMaxChannels)
+    fail(EMFILE, "a process has at most {} event channels", kMaxChannels);
   auto token = std::make_unique<EventToken>();
   Fd reader = token->make_reader();
   const auto signal = [token = token.get()](bool has_new_event) {
@@ -142,7 +143,8 @@ Message Session::open_channel() {
     if (remarks_) return log::warn_at(remarks_.get(), line);
     log::warn("{}", line);
   };
-  const cm::ChannelId channel = fabric_.manager().open_channel(view_->ids(), signal, remark, run_);
+  const cm::ChannelId channel = fabric_.manager().open_channel(view_->ids(), signal, remark, run_,
+                                                               reinterpret_cast<uintptr_t>(this));
   channels_[channel] = std::move(token);
   std::string_view exclusive;
   for (const auto& device : view_->devices) {

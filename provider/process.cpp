@@ -53,6 +53,7 @@ Process::Process() {
     get().drain_all();
     if (watch::is_strict()) watch::objects::list_leftovers();
     if (link::ExclusivePort* port = get().port_) port->close();
+    sweep_fabric();
   });
 }
 
@@ -67,6 +68,12 @@ control::Client& Process::daemon() {
     is_connected_ = true;
   }
   return *clients_.back();
+}
+
+void Process::sweep_fabric() noexcept try {
+  control::FabricDirectory(variable(control::kFabricVariable)).sweep();
+} catch (const std::exception& error) {
+  log::info("{}", error.what());
 }
 
 const char* Process::root() noexcept try {

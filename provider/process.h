@@ -32,6 +32,7 @@ class Process {
   void drain_all() noexcept;
 
  private:
+  static void sweep_fabric() noexcept;
   Process();
 
   void before_fork() noexcept;

@@ -10,14 +10,13 @@ constexpr unsigned kMaxDrainPasses = 256;
 
 }  // namespace
 
-Engine::Engine(wire::Slot slot, uint64_t seed)
-    : slot_(slot), first_index_(Random(~seed).below(kMaxQps)) {}
+Engine::Engine(wire::Slot slot, uint64_t seed) : slot_(slot), shuffle_(Random(~seed)) {}
 
 wire::Qpn Engine::next_number() const {
   const bool reuses = qps_.size() == kMaxQps;
   if (reuses && unused_.empty()) fail(ENOMEM, "a context holds at most {} QPs", kMaxQps);
   const uint32_t index = reuses ? unused_.front() : static_cast<uint32_t>(qps_.size());
-  return {slot_, (first_index_ + index) % kMaxQps};
+  return {slot_, shuffle_.hide(index)};
 }
 
 WorkQueues& Engine::insert(std::unique_ptr<WorkQueues> qp) {

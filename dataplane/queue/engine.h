@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/shuffle.h"
 #include "dataplane/queue/work_queues.h"
 
 namespace softrnic::queue {
@@ -80,14 +81,12 @@ class Engine {
   WorkQueues* next_touched() noexcept { return touched_.empty() ? nullptr : touched_.pop(); }
 
  private:
-  uint32_t index_of(wire::Qpn number) const noexcept {
-    return (number.index() - first_index_) % kMaxQps;
-  }
+  uint32_t index_of(wire::Qpn number) const noexcept { return shuffle_.reveal(number.index()); }
   wire::Qpn next_number() const;
   WorkQueues& insert(std::unique_ptr<WorkQueues> qp);
 
   wire::Slot slot_;
-  uint32_t first_index_;  // QP numbers start at a random place.
+  Shuffle<wire::Qpn::kIndexBits> shuffle_;
   std::vector<std::unique_ptr<WorkQueues>> qps_;
   std::deque<uint32_t> unused_;  // Reused oldest first, so that stale packets find no QP.
   std::atomic<WorkQueues*> rung_ = nullptr;  // A stack.

@@ -11,15 +11,6 @@ namespace {
 constexpr uint32_t kTagMask = 0xff;
 constexpr uint32_t kIndexMask = 0xff'ffff;
 
-// Multiplying by an odd number permutes the indexes, so neighbours do not have neighbouring keys.
-constexpr uint32_t kScramble = 0x9e'3779;
-constexpr uint32_t kUnscramble = [] {
-  uint32_t inverse = kScramble;
-  for (int step = 0; step < 4; ++step) inverse *= 2 - kScramble * inverse;  // Newton's iteration
-  return inverse;
-}();
-static_assert((kScramble * kUnscramble & kIndexMask) == 1);
-
 constexpr unsigned kRemoteAccess =
     IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
@@ -84,7 +75,7 @@ std::string_view describe(KeyError error) noexcept {
 }
 
 KeyTable::KeyTable(uint64_t seed)
-    : random_(seed), salt_(1 + random_.below(kIndexMask - kMaxKeys)) {}
+    : random_(seed), shuffle_(Random(random_.next())), salt_(shuffle_.hide(kIndexMask)) {}
 
 Region& KeyTable::add(const Region& region) {
   constexpr size_t kQuarantine = 1024;
@@ -96,7 +87,7 @@ Region& KeyTable::add(const Region& region) {
     index = unused_.front();
     unused_.pop_front();
   } else {
-    regions_.push_back({.key = (index + salt_) * kScramble << 8});
+    regions_.push_back({.key = (shuffle_.hide(index) ^ salt_) << 8});
   }
   Region& added = regions_[index];
   const uint32_t previous_key = added.key;
@@ -115,7 +106,7 @@ void KeyTable::remove(Region& region) {
 void KeyTable::retag(Region& region) noexcept { region.key ^= 1 + random_.below(kTagMask); }
 
 uint32_t KeyTable::index_of(uint32_t key) const noexcept {
-  return ((key >> 8) * kUnscramble & kIndexMask) - salt_;
+  return shuffle_.reveal((key >> 8) ^ salt_);
 }
 
 Region* KeyTable::find_ignoring_tag(uint32_t key) noexcept {

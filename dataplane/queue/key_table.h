@@ -10,6 +10,7 @@
 #include "base/phrase.h"
 #include "base/random.h"
 #include "base/result.h"
+#include "base/shuffle.h"
 
 namespace softrnic::queue {
 
@@ -110,7 +111,8 @@ class KeyTable {
   void unbind(Region& window) noexcept;
 
   Random random_;
-  uint32_t salt_;  // Added to an index, it never gives 0, and so no key is 0.
+  Shuffle<24> shuffle_;
+  uint32_t salt_;  // It makes the keys that would be 0 those of an index that is never used.
   std::deque<Region> regions_;
   std::deque<uint32_t> unused_;  // Reused oldest first, so that a stale key stays wrong for long.
   Attempt last_;

@@ -1,6 +1,8 @@
-softrnic_test(cm_test LABEL sim
-  SOURCES handshake_test.cpp ids_test.cpp random_life_test.cpp site.cpp
-  USES softrnic::cm softrnic::sim PkgConfig::rdmacm)
+add_library(cm_sim STATIC site.cpp)
+target_link_libraries(cm_sim PUBLIC softrnic::cm softrnic::sim PkgConfig::rdmacm GTest::gtest)
+
+softrnic_test(cm_test LABEL sim SOURCES handshake_test.cpp ids_test.cpp random_life_test.cpp
+                      USES cm_sim)
 
 # These need a device, so tests/system/test_cm_*.py run them under `softrnic run`.
 add_executable(idle_peer idle_peer.cpp)
@@ -12,6 +14,6 @@ target_link_libraries(rdmacm_test PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs G
 # <rdma/rdma_cma.h> and the kernel's header clash.
 set_source_files_properties(ids_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-foreach(target cm_test idle_peer rdmacm_test)
+foreach(target cm_sim cm_test idle_peer rdmacm_test)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()

@@ -425,6 +425,39 @@ TEST_F(Handshake, RequestsBeyondTheBacklogWaitUntilOthersAreRead) {
   EXPECT_THAT(sent<Rej>(), IsEmpty());
 }
 
+TEST_F(Handshake, AProcessAtItsLimitOfIdsRefusesCallersAtOnceAndLeavesRoomForOthers) {
+  cm::Manager& manager = server.manager();
+  const auto create = [&](cm::ChannelId channel) {
+    return error_of([&] { manager.create_id(channel, 1, PortSpace::kTcp, IBV_QPT_RC); });
+  };
+  while (create(server.channel()) == 0) {
+  }
+  EXPECT_EQ(manager.ids().size(), cm::Handles::kMostOfOneProcess);
+  End& caller = client.call(server.at(kPort));
+  settle();
+  EXPECT_THAT(caller.news(), ElementsAre(kRejected));
+  EXPECT_EQ(caller.last().status, static_cast<int>(wire::RejectReason::kNoResources));
+
+  const cm::ChannelId other = manager.open_channel({kDevice}, [](bool) {}, {}, 0, 1);
+  while (create(other) == 0) {
+  }
+  EXPECT_EQ(manager.ids().size(), cm::Handles::kMost);
+  manager.close_channel(server.channel(), now());
+  EXPECT_EQ(create(other), 0);
+}
+
+TEST_F(Handshake, AFloodOfRequestsTakesNoMoreThanTheBacklog) {
+  request();
+  Req req = sent<Req>().front();
+  for (uint32_t number = 1; number <= 3000; ++number) {
+    req.local_id = wire::Be32(number);
+    req.qpn = wire::Be24(1000 + number);
+    send_to_server(req);
+  }
+  settle();
+  EXPECT_EQ(server.transport().connection_count(), 1 + 1024);
+}
+
 TEST_F(Handshake, AListenerTakesItsUnreadRequestsWithIt) {
   auto [early, read] = request();
   End& late = client.call(server.at(kPort));

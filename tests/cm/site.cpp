@@ -79,7 +79,8 @@ const std::vector<End*>& End::requests() {
 Site::Site(Network& network, const std::string& address)
     : network_(network),
       port_(network, *this, {.address = ip(address), .device = kDevice}),
-      transport_(*this, *this, network.random().next()),
+      transport_(*this, *this,
+                 [random = Random(network.random().next())]() mutable { return random.next(); }),
       manager_(*this, transport_, network.random().next()),
       channel_(manager_.open_channel({kDevice}, [](bool) {})) {}
 

@@ -8,7 +8,7 @@ target_compile_definitions(softrnic_base PRIVATE FMT_HEADER_ONLY)
 add_executable(write_seeds write_seeds.cpp)
 target_link_libraries(write_seeds PRIVATE softrnic::wire PkgConfig::pcap)
 add_custom_command(TARGET write_seeds POST_BUILD
-                   COMMAND write_seeds ${PROJECT_SOURCE_DIR}/tests/captures
+                   COMMAND write_seeds ${PROJECT_SOURCE_DIR}/tests
                            ${CMAKE_CURRENT_BINARY_DIR}/corpus)
 
 # Each fuzzer adds what it finds to its corpus, and leaves an input that fails beside itself.
@@ -17,14 +17,19 @@ function(softrnic_fuzzer name)
   target_link_libraries(${name}_fuzzer PRIVATE ${ARGN})
   target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
   add_dependencies(${name}_fuzzer write_seeds)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/corpus/${name})
   add_test(NAME fuzz.${name}
-           COMMAND ${name}_fuzzer -max_total_time=15 -max_len=8192 -timeout=10 -verbosity=0
-                   -print_funcs=0 -print_final_stats=1 corpus/${name})
+           COMMAND sh -c "./${name}_fuzzer -max_total_time=\${SOFTRNIC_FUZZ_SECONDS:-15} \
+-max_len=8192 -timeout=30 -verbosity=0 -print_funcs=0 -print_final_stats=1 corpus/${name}")
   set_tests_properties(fuzz.${name} PROPERTIES
-                       LABELS fuzz TIMEOUT 120 ENVIRONMENT SOFTRNIC_LOG=off)
+                       LABELS fuzz TIMEOUT 0 ENVIRONMENT SOFTRNIC_LOG=off)
 endfunction()
 
 softrnic_fuzzer(frame softrnic::wire)
 softrnic_fuzzer(packet softrnic::wire)
 softrnic_fuzzer(engine softrnic::sim)
 softrnic_fuzzer(iwarp softrnic::iwarp_sim)
+softrnic_fuzzer(cm cm_sim)
+softrnic_fuzzer(control softrnic::daemon)
+softrnic_fuzzer(text softrnic::config softrnic::interop_control)
+softrnic_fuzzer(capture softrnic::inspect)

@@ -1,4 +1,4 @@
-// Turns the captures into first inputs for the fuzzers: write_seeds CAPTURES CORPUS
+// Makes first inputs for the fuzzers from the captures and text_seeds.txt: write_seeds TESTS CORPUS
 
 #include <fstream>
 
@@ -41,17 +41,34 @@ void write_stream_seeds(const std::filesystem::path& capture, const std::filesys
   write_file(corpus / "iwarp" / (name + "-server"), conversation.from_server);
 }
 
+// One on each line, with | for a line break.
+void write_text_seeds(const std::filesystem::path& file, const std::filesystem::path& corpus) {
+  std::ifstream lines(file);
+  size_t count = 0;
+  for (std::string line; std::getline(lines, line);) {
+    std::ranges::replace(line, '|', '\n');
+    write_file(corpus / "text" / std::to_string(++count), std::as_bytes(std::span(line)));
+  }
+}
+
+void write_all_seeds(const std::filesystem::path& tests, const std::filesystem::path& corpus) {
+  const std::filesystem::path captures = tests / "captures";
+  for (const auto& capture : find_captures(captures, "roce-")) write_seeds(capture, corpus);
+  for (const auto& capture : find_captures(captures, "iwarp-")) write_stream_seeds(capture, corpus);
+  for (const auto& capture : find_captures(captures, "")) {
+    if (capture.extension() != ".pcap") continue;
+    copy_file(capture, corpus / "capture" / capture.filename(),
+              std::filesystem::copy_options::overwrite_existing);
+  }
+  write_text_seeds(tests / "fuzz/text_seeds.txt", corpus);
+}
+
 }  // namespace
 }  // namespace softrnic::tests
 
 int main(int count, char** arguments) try {
-  if (count != 3) softrnic::fail(EINVAL, "usage: write_seeds CAPTURES CORPUS");
-  for (const auto& capture : softrnic::tests::find_captures(arguments[1], "roce-")) {
-    softrnic::tests::write_seeds(capture, arguments[2]);
-  }
-  for (const auto& capture : softrnic::tests::find_captures(arguments[1], "iwarp-")) {
-    softrnic::tests::write_stream_seeds(capture, arguments[2]);
-  }
+  if (count != 3) softrnic::fail(EINVAL, "usage: write_seeds TESTS CORPUS");
+  softrnic::tests::write_all_seeds(arguments[1], arguments[2]);
   return 0;
 } catch (const std::exception& error) {
   (void)std::fprintf(stderr, "%s\n", error.what());

@@ -201,6 +201,10 @@ class Host(Place):
         wait_until(lambda: 'state UP' in self.run(f'ip link show {netdev}').stdout, f'{netdev} to be up')
 
 
+def user_of(host, uid, gid):
+    return Host(host.lab, host.prefix + ['setpriv', f'--reuid={uid}', f'--regid={gid}', '--clear-groups'])
+
+
 class Lab:
     """Owns all that a test starts. close() fails if softrnic has left a process or a file."""
 

@@ -2,12 +2,11 @@
 import pytest
 
 from frames import Capture
-from lab import wait_until
 from links import assert_only_link_used, over_memif, over_veth
-from programs import pair, perftest, rping
+from programs import fio, pair, perftest, qperf, rping
 
 IWARP = 'transport=iwarp'
-QPERF_PORT, FIO_PORT, CMA_PORT = 19765, 8998, 7471
+CMA_PORT = 7471
 
 
 @pytest.fixture(scope='module', params=['host-only', 'socket', 'memif'])
@@ -51,28 +50,12 @@ def test_rstream(ends):
 
 
 def test_qperf(ends):
-    server, client, address = ends
-    serving = server.serve('qperf', QPERF_PORT)
-
-    def measured(test):
-        """qperf's server names its port before it listens there, so its client can come too early."""
-        result = client.run(f'qperf {address} -t 1 -cm1 {test}', check=False)
-        assert result.status == 0 or 'Event rejected' in result.output, result.output
-        return result.status == 0 and result.stdout
-
-    for test, figure in ('rc_bw', 'bw  ='), ('rc_lat', 'latency  ='), ('rc_rdma_read_bw', 'bw  ='):
-        assert figure in wait_until(lambda: measured(test), test)
-    client.run(f'qperf {address} quit')
-    serving.wait()
+    qperf(*ends)
 
 
 @pytest.mark.parametrize('verb', ['write', 'read', 'send'])
 def test_fio(ends, verb):
-    server, client, address = ends
-    command = f'fio --name=job --ioengine=rdma --port={FIO_PORT} --bs=64k --size=4m --thread'
-    serving = server.serve(f'{command} --rw=read', FIO_PORT)
-    assert 'io=4096KiB' in client.run(f'{command} --rw=write --hostname={address} --verb={verb}').stdout
-    serving.wait()
+    fio(*ends, verb)
 
 
 @pytest.mark.parametrize('program', [

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from lab import NOBODY, Host, is_real_root
+from lab import NOBODY, is_real_root, user_of
 from programs import rping
 
 FABRIC = ['--fabric', 'port']
@@ -21,10 +21,6 @@ def hosts(lab):
     yield host, peer
     daemon.signal(signal.SIGTERM)
     daemon.wait()
-
-
-def user_of(host, uid, gid):
-    return Host(host.lab, host.prefix + ['setpriv', f'--reuid={uid}', f'--regid={gid}', '--clear-groups'])
 
 
 def test_members_without_privileges_share_the_port(hosts):
@@ -46,3 +42,12 @@ def test_a_member_cannot_borrow_the_privileges_of_the_daemon(hosts):
     member = user_of(hosts[0], 60001, NOBODY)
     result = member.softrnic('netdev=twin0,link=dpdk,devargs=net_null0', options=FABRIC).run('true', check=False)
     assert result.status == 125 and 'is shared and has no device' in result.stderr
+
+
+@pytest.mark.parametrize('spec', [
+    'netdev=twin0,link=dpdk,devargs=net_pcap0,tx_pcap={target}', 'name=../../../../../..{target}'])
+def test_a_member_who_goes_round_the_command_cannot_name_a_file_either(lab, hosts, spec):
+    target = lab.folder / 'target'
+    member = user_of(hosts[0], 60001, NOBODY).softrnic(options=FABRIC)
+    result = member.run(['env', f'SOFTRNIC_DEVICES={spec.format(target=target)}', 'ibv_devinfo'], check=False)
+    assert result.status != 0 and 'softrnic: ' in result.stderr and not target.exists()

@@ -199,6 +199,19 @@ KeyError error_of(const Result<uintptr_t, KeyError>& result) {
   return result ? KeyError::kNone : result.error();
 }
 
+TEST(Shuffle, IsAPermutationInWhichNoStepIsCommon) {
+  constexpr uint32_t kCount = 1 << 14;
+  for (uint64_t seed = 0; seed < 50; ++seed) {
+    const Shuffle<14> shuffle{Random(seed)};
+    std::vector<unsigned> steps(kCount);
+    for (uint32_t number = 0; number < kCount; ++number) {
+      ASSERT_EQ(shuffle.reveal(shuffle.hide(number)), number);
+      ++steps.at((shuffle.hide((number + 1) % kCount) - shuffle.hide(number)) % kCount);
+    }
+    EXPECT_LT(std::ranges::max(steps), kCount / 100) << seed;
+  }
+}
+
 TEST(KeyTable, TranslatesWithinBoundsOnlyEvenAtTheEndOfTheAddressSpace) {
   KeyTable keys(1);
   for (const uint64_t iova : {uint64_t{0}, uint64_t{0x5000}, -uint64_t{100}}) {

@@ -25,6 +25,13 @@ void add(Side& sum, const Side& part) {
   }
 }
 
+template <typename Item, typename Key>
+void interleave(std::vector<Item>& into, const std::vector<Item>& from, Key key) {
+  std::vector<Item> all;
+  std::ranges::merge(into, from, std::back_inserter(all), {}, key, key);
+  into = std::move(all);
+}
+
 }  // namespace
 
 double Connection::bits_per_second() const {
@@ -45,19 +52,14 @@ std::shared_ptr<Connection> Report::open(std::string protocol, std::string first
   return connection;
 }
 
-void Report::merge(Connection& into, Connection& from, bool flips) {
-  for (size_t side = 0; side < 2; ++side)
-    add(into.sides[flips ? 1 - side : side], from.sides[side]);
+void Report::merge(Connection& into, Connection& from) {
+  for (size_t side = 0; side < 2; ++side) add(into.sides[1 - side], from.sides[side]);
   for (size_t kind = 0; kind < findings.size(); ++kind) into.findings[kind] += from.findings[kind];
   into.start = std::min(into.start, from.start);
   into.end = std::max(into.end, from.end);
-  into.notes.insert(into.notes.end(), from.notes.begin(), from.notes.end());
-  std::ranges::stable_sort(into.notes, {}, &Note::frame);
-  for (ladder::Rung& rung : from.ladder) {
-    if (flips) rung.side = 1 - rung.side;
-    into.ladder.push_back(std::move(rung));
-  }
-  std::ranges::stable_sort(into.ladder, {}, &ladder::Rung::time);
+  for (ladder::Rung& rung : from.ladder) rung.side = 1 - rung.side;
+  interleave(into.notes, from.notes, &Note::frame);
+  interleave(into.ladder, from.ladder, &ladder::Rung::time);
   into.undrawn += from.undrawn;
   --connection_count;
   if (from.is_listed)

@@ -90,8 +90,8 @@ struct Report {
   std::optional<Damage> damage;
 
   std::shared_ptr<Connection> open(std::string protocol, std::string first, std::string second);
-  // For two directions that turn out to belong together. `flips` swaps the sides of `from`.
-  void merge(Connection& into, Connection& from, bool flips);
+  // For two directions that turn out to belong together. The sides of `from` change places.
+  void merge(Connection& into, Connection& from);
 
   uint64_t count(Finding kind) const { return findings[static_cast<size_t>(kind)]; }
   bool has_rdma() const { return connection_count > 0; }

@@ -148,7 +148,7 @@ RoceTracker::Direction* RoceTracker::reverse_of(const wire::Path& path, const wi
   if (match == nullptr) return nullptr;
 
   Direction& reverse = match->second;
-  report_.merge(*reverse.connection, *direction.connection, true);
+  report_.merge(*reverse.connection, *direction.connection);
   direction.connection = reverse.connection;
   direction.side = 1;
   direction.source_qp = match->first.number;

@@ -26,6 +26,7 @@ constexpr unsigned kSteadyPolls = 16;
 
 std::unique_ptr<link::dpdk::Port> open_port(Message& start, const std::string& scratch) {
   const auto fixed = start.fixed<control::PumpStart>();
+  fixed.release.require_own("the DPDK pump", "the daemon");
   const auto spec = control::DeviceSpec::parse(start.text<control::PumpStart>());
   return std::make_unique<link::dpdk::Port>(
       link::dpdk::Port::Config{spec.netdevs.at(fixed.port - 1), spec.devargs, scratch, fixed.device,

@@ -1,0 +1,93 @@
+"""Big programs that we did not write, as docs/compatibility.md lists them."""
+import json
+import os
+import re
+
+import pytest
+
+from applications import (MPI_BYTES, MPI_OPTIONS, assert_ranks_agree, build_mpi_program, host_with_address,
+                          mpi_on_one_host, sent_bytes, ucx_perftest)
+from lab import is_real_root
+from links import over_veth
+from programs import fio, pair, qperf
+
+SERVER = '10.9.0.1'
+
+
+@pytest.fixture(scope='module', params=['host-only', 'udp'])
+def devices(request, module_lab):
+    if request.param == 'udp':
+        return over_veth(module_lab, 'udp', 'udp', offloads=True)
+    return [host_with_address(module_lab).as_ordinary_user(memlock=8 << 20).softrnic().keep()] * 2
+
+
+@pytest.fixture
+def ends(devices):
+    """Each of these programs could fall back on TCP."""
+    before = sent_bytes(devices[1].stat())
+    yield devices
+    assert sent_bytes(devices[1].stat()) > before + 1000
+
+
+@pytest.mark.parametrize('transports', ['rc_verbs,ud_verbs', 'ud_verbs'])
+@pytest.mark.parametrize('test', ['tag_lat', 'tag_bw -s 300000', 'ucp_put_bw -s 5000', 'ucp_get -s 5000', 'ucp_fadd', 'ucp_cswap'])
+def test_ucx(ends, transports, test):
+    ucx_perftest(*ends, SERVER, f'-t {test}', f'UCX_TLS={transports}')
+
+
+@pytest.mark.parametrize('options', ['-p verbs -e msg -S 70000', '-p verbs -e dgram -S 1000', '-p verbs;ofi_rxm -e rdm -S 300000'])
+def test_libfabric(ends, options):
+    for result in pair(*ends, f'fi_pingpong {options} -c -I 20', SERVER, 47592):
+        assert re.search(r' 20 +=20 ', result.stdout), result.output
+
+
+def test_qperf(ends):
+    qperf(*ends, SERVER)
+
+
+@pytest.mark.parametrize('verb', ['write', 'read', 'send'])
+def test_fio(ends, verb):
+    fio(*ends, SERVER, verb)
+
+
+@pytest.mark.parametrize('link', ['host-only', 'udp'])
+def test_iser(lab, link):
+    if not is_real_root():
+        pytest.skip('tgtd needs root')
+    target, initiator = over_veth(lab, 'udp', 'udp') if link == 'udp' else [lab.host().softrnic().keep()] * 2
+    address, name = SERVER if link == 'udp' else '127.0.0.1', 'iqn.2026-01.invalid.test:disk'
+    data = os.urandom(4 << 20)
+    (lab.folder / 'source').write_bytes(data)
+    (lab.folder / 'disk').write_bytes(bytes(len(data)))
+    target.place.sh('mount -t tmpfs tmpfs /run; mkdir /run/tgtd')
+    target.serve('tgtd -f --iscsi portal=127.0.0.1:3261 --iser pool_sz_mb=32', 3260)
+    target.sh(f'''until tgtadm --op show --mode system; do sleep 0.05; done
+        admin() {{ tgtadm --lld iser --tid 1 "$@"; }}
+        admin --op new --mode target -T {name}
+        admin --op new --mode logicalunit --lun 1 -b $PWD/disk
+        admin --op bind --mode target -I ALL''')
+    url = f'iser://{address}/{name}/1'
+    initiator.run(f'qemu-img convert -n -m 1 -f raw -O raw source {url}')
+    initiator.run(f'qemu-img convert -m 1 -f raw -O raw {url} copy')
+    assert (lab.folder / 'disk').read_bytes() == (lab.folder / 'copy').read_bytes() == data
+    assert sent_bytes(target.stat()) > len(data) < sent_bytes(initiator.stat())
+
+
+def test_open_mpi_on_one_host(lab):
+    mpi_on_one_host(host_with_address(lab))
+
+
+def test_open_mpi_across_a_cluster(lab):
+    host = lab.host()
+    result = host.run(['softrnic', 'cluster', '-n', 4, '--', 'sh', '-ec', f'''
+        if [ $SOFTRNIC_RANK = 0 ]; then
+            mpirun --mca plm_rsh_agent "softrnic cluster exec" --host host0,host1,host2,host3 \\
+                {MPI_OPTIONS} {build_mpi_program(host)}
+            touch done
+        fi
+        until [ -e done ]; do sleep 0.1; done
+        softrnic stat --json >stat$SOFTRNIC_RANK'''])
+    assert_ranks_agree(result)
+    for rank in range(4):
+        stat = json.loads((lab.folder / f'stat{rank}').read_text())
+        assert stat['devices'][0]['links']['udp']['tx_bytes'] > MPI_BYTES

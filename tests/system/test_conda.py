@@ -1,0 +1,53 @@
+"""conda-forge's current rdma-core, UCX and Open MPI, which bring their own libraries."""
+import shutil
+import subprocess
+
+import pytest
+
+from applications import MPI_OPTIONS, host_with_address, mpi_on_one_host, ucx_perftest
+from programs import pair, pingpong, rping
+
+MICROMAMBA = shutil.which('micromamba')
+
+
+@pytest.fixture(scope='module')
+def newest(root):
+    if MICROMAMBA is None:
+        pytest.skip("conda-forge's programs need micromamba")
+    prefix = root / 'conda'
+    subprocess.run([MICROMAMBA, 'create', '--quiet', '--yes', '--prefix', prefix, '--override-channels',
+                    '--channel', 'conda-forge', 'rdma-core', 'ucx', 'openmpi'], check=True, timeout=800)
+    return prefix / 'bin'
+
+
+@pytest.fixture
+def host(lab, newest):
+    host = host_with_address(lab).with_environment(PATH=f'{newest}:{lab.environment["PATH"]}', OMPI_CC='gcc')
+    assert str(newest.parent) in host.sh('ldd $(command -v rping) | grep libibverbs').stdout
+    assert host.sh('command -v ucx_perftest mpirun').stdout.count(str(newest)) == 2
+    return host
+
+
+@pytest.mark.parametrize('program', [
+    'rc_pingpong', 'rc_pingpong -e -N', 'rc_pingpong -t', 'rc_pingpong -j', 'ud_pingpong', 'srq_pingpong'])
+def test_verbs(host, program):
+    pingpong(host.softrnic(), host.softrnic(), f'ibv_{program} -g 0 -c', '127.0.0.1')
+
+
+@pytest.mark.parametrize('transport', ['roce', 'iwarp'])
+def test_the_cm(host, transport):
+    run = host.softrnic(f'transport={transport}')
+    assert 'PORT_ACTIVE' in run.run('ibv_devinfo -v').stdout
+    for address in ['127.0.0.1', '::1'] * 5:
+        rping(run, run, address, count=2)
+    pair(run, run, 'ucmatose -p 7471', '-s 127.0.0.1', 7471)
+
+
+@pytest.mark.parametrize('transports', ['rc_verbs,ud_verbs', 'ud_verbs'])
+@pytest.mark.parametrize('test', ['tag_lat', 'ucp_put_bw', 'ucp_get', 'ucp_fadd'])
+def test_ucx(host, transports, test):
+    ucx_perftest(host.softrnic(), host.softrnic(), '10.9.0.1', f'-t {test}', f'UCX_TLS={transports}')
+
+
+def test_open_mpi(host):
+    mpi_on_one_host(host, MPI_OPTIONS)

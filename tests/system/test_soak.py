@@ -1,0 +1,78 @@
+"""SIGKILL at random moments. SOFTRNIC_KILLS sets how many, and SOFTRNIC_SEED repeats the choices."""
+import os
+import random
+import select
+import signal
+import time
+
+import pytest
+
+from couriers import SPEC_OF, Route
+from lab import PATIENCE
+
+KILLS = int(os.environ.get('SOFTRNIC_KILLS', 50))
+PROMPTLY = 2  # Seconds.
+RETRY_TIME = 8 * 4.096e-6 * 2 ** 15 + 0.05  # With the courier's timeout, and its wait before a request.
+
+
+def helper_of(lab, courier, kind):
+    """The daemon or the pump in that courier's network namespace."""
+    def namespace(pid):
+        return os.readlink(f'/proc/{pid}/ns/net')
+    mark = ' daemon ' if kind == 'daemon' else 'softrnic-pump'
+    pid, = (pid for pid, line in lab.living_processes().items()
+            if mark in line and namespace(pid) == namespace(courier.job.pid))
+    return pid
+
+
+def kill(pid):
+    process = os.pidfd_open(pid)
+    signal.pidfd_send_signal(process, signal.SIGKILL)
+    select.select([process], [], [], PATIENCE)
+    os.close(process)
+
+
+def assert_all_are_told(route, victim, near, far, killed_at):
+    """`near` is the courier that was killed, or that has lost its daemon or pump."""
+    def assert_told(courier, within, *phrases):
+        assert courier.wait_for_news(*phrases) - killed_at < within, courier.news()
+
+    if victim == 'courier':
+        assert_told(far, PROMPTLY, 'DISCONNECTED')
+        return
+    for courier in (near, far) if route.is_local else (near,):
+        assert_told(courier, PROMPTLY, 'local catastrophic error')
+    if not route.is_local:
+        assert_told(far, RETRY_TIME + PROMPTLY, 'retry counter exceeded', 'Flushed', 'DISCONNECTED')
+
+
+def kill_one(route, victim, chance):
+    server, client = route.start()
+    is_early = chance.random() < 0.3  # While the client starts or connects.
+    if not is_early:
+        client.wait_for_rounds(1)
+    time.sleep(chance.uniform(0, 0.04))
+    near, far = chance.sample([server, client], 2)
+    if is_early and victim != 'courier':
+        near, far = server, client  # The client may have no daemon yet.
+    print(f'{victim} of {near.job.command}, {"early" if is_early else "under traffic"}')
+
+    pid = near.job.pid if victim == 'courier' else helper_of(route.lab, near, victim)
+    assert not any('error' in what.lower() for courier in (near, far) for _, what in courier.news())
+    killed_at = time.monotonic()
+    kill(pid)
+    if not is_early:
+        assert_all_are_told(route, victim, near, far, killed_at)
+    route.finish(server, client, casualty=near if victim == 'courier' else None)
+
+
+@pytest.mark.parametrize('link', SPEC_OF)
+def test_survivors_are_told_and_nothing_is_lost_or_left(lab, link):
+    seed = os.environ.get('SOFTRNIC_SEED', os.urandom(4).hex())
+    print(f'SOFTRNIC_SEED={seed}')
+    chance, route = random.Random(seed), Route(lab, link)
+    shared_memory = set(os.listdir('/dev/shm'))
+    victims = ['courier', 'daemon', 'courier'] + ['pump'] * (link == 'dpdk')
+    for number in range(max(KILLS // len(SPEC_OF), len(victims))):
+        kill_one(route, victims[number % len(victims)], chance)
+    assert not any('softrnic' in name or 'rte' in name for name in set(os.listdir('/dev/shm')) - shared_memory)

@@ -41,6 +41,16 @@ enum class Type : uint32_t {
   kRefreshCounters,
 };
 
+// A bool in a request, where any byte may arrive.
+class Flag {
+ public:
+  constexpr Flag(bool is_set = false) : byte_(is_set ? 1 : 0) {}
+  constexpr operator bool() const { return byte_ != 0; }
+
+ private:
+  uint8_t byte_;
+};
+
 struct ReplyBase {
   static constexpr Type kType = Type::kReply;
 };
@@ -49,7 +59,7 @@ struct ReplyBase {
 struct Join {
   static constexpr Type kType = Type::kJoin;
   Release release;
-  bool wants_devices = true;
+  Flag wants_devices = true;
   wire::RunId run = 0;
 
   struct Reply : ReplyBase {};  // After it comes the folder that stands in for / in RDMA paths.
@@ -135,7 +145,7 @@ struct SetMembership {
   static constexpr Type kType = Type::kSetMembership;
   wire::Slot slot = 0;
   wire::Gid group;
-  bool is_member = false;
+  Flag is_member;
 
   struct Reply : ReplyBase {};
 };
@@ -189,7 +199,7 @@ struct CmCommand {
 // Starts a run that has faults, a capture or --strict. It lasts as long as this connection.
 struct BeginRun {
   static constexpr Type kType = Type::kBeginRun;
-  bool has_capture = false;
+  Flag has_capture;
 
   struct Reply : ReplyBase {  // With the socket that the capture's records arrive on.
     wire::RunId run = 0;
@@ -280,7 +290,7 @@ struct FirstPacket {
 struct StreamEnded {
   static constexpr Type kType = Type::kStreamEnded;
   uint32_t qp_number = 0;
-  bool was_orderly = false;
+  Flag was_orderly;
   struct Reply : ReplyBase {};
 };
 

@@ -25,6 +25,7 @@ double seconds(Duration duration) { return std::chrono::duration<double>(duratio
 
 unsigned Pacer::limited_allowance(unsigned wanted, Instant now) noexcept {
   recover(now);
+  now = std::max(now, credited_at_);  // A thread may have read the clock long before its turn.
   const double earned = rate_ * seconds(now - std::exchange(credited_at_, now));
   credit_ = std::min(credit_ + earned, 1 + rate_ * seconds(kLongestBurst));
   return std::min(wanted, static_cast<unsigned>(credit_));

@@ -65,10 +65,13 @@ def test_iser(lab, link):
         admin() {{ tgtadm --lld iser --tid 1 "$@"; }}
         admin --op new --mode target -T {name}
         admin --op new --mode logicalunit --lun 1 -b $PWD/disk
-        admin --op bind --mode target -I ALL''')
-    url = f'iser://{address}/{name}/1'
-    initiator.run(f'qemu-img convert -n -m 1 -f raw -O raw source {url}')
-    initiator.run(f'qemu-img convert -m 1 -f raw -O raw {url} copy')
+        admin --op bind --mode target -I ALL
+        admin --op bind --mode target -Q iqn.2008-11.org.linux-kvm''')
+    image = {'driver': 'iser', 'transport': 'iser', 'portal': address, 'target': name, 'lun': 1}
+    # libiscsi's iSER takes no transfer above its buffers, and does not tell QEMU.
+    disk = 'json:' + json.dumps({'driver': 'blkdebug', 'max-transfer': 65536, 'image': image})
+    initiator.run(['qemu-img', 'convert', '-n', '-m', 1, '-f', 'raw', '-O', 'blkdebug', 'source', disk])
+    initiator.run(['qemu-img', 'convert', '-m', 1, '-O', 'raw', disk, 'copy'])
     assert (lab.folder / 'disk').read_bytes() == (lab.folder / 'copy').read_bytes() == data
     assert sent_bytes(target.stat()) > len(data) < sent_bytes(initiator.stat())
 

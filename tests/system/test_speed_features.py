@@ -50,7 +50,9 @@ def test_ecn_marks_bring_cnps_and_the_rate_falls_and_recovers(lab, link):
     def rate():
         first, start = device_of(client)['links'][link]['tx_packets'], time.monotonic()
         time.sleep(0.2)
-        return (device_of(client)['links'][link]['tx_packets'] - first) / (time.monotonic() - start)
+        measured = (device_of(client)['links'][link]['tx_packets'] - first) / (time.monotonic() - start)
+        print(f'{measured:.0f} packets a second')
+        return measured
 
     # With every packet marked, the sender stays near its floor of 5,000 packets a second.
     writer.wait_for(lambda: rate() > 25_000, 'a rate above the floor')

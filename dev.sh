@@ -91,7 +91,7 @@ run_slow_tests() {
 lint() {
   local sources scripts
   mapfile -t sources < <(git ls-files '*.c' '*.cpp' '*.h')
-  mapfile -t scripts < <(git grep -lE '^#!/bin/(ba)?sh' -- ':!*.py' ':!*.md')
+  mapfile -t scripts < <(git grep -lE '^#(!/bin/(ba)?sh| shellcheck shell=)' -- ':!*.py' ':!*.md')
   clang-format-19 --dry-run --Werror "${sources[@]}"
   shellcheck "${scripts[@]}"
   git grep -l '^#!/usr/bin/python3' | xargs /usr/bin/python3 -m flake8 .

@@ -114,7 +114,8 @@ def links() -> Iterator[Comparison]:
 
 def captures() -> Iterator[Comparison]:
     for transport in 'roce', 'iwarp':
-        yield Comparison(f'inspect, {transport}', 'a capture of 500 MB', functools.partial(programs.captured, transport),
+        yield Comparison(f'inspect, {transport}', 'a capture of 500 MB',
+                         functools.partial(programs.captured, transport),
                          lambda _: programs.megabytes_read('softrnic', 'inspect'),
                          Baseline('cksum', 'MB/s', lambda _: programs.megabytes_read('cksum')))
 

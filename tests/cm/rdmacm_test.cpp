@@ -16,6 +16,10 @@
 
 #include "tests/cm/rdmacm_fixture.h"
 
+// librdmacm allocates an event before it waits, and loses it if the thread is cancelled.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming, cert-*)
+extern "C" const char* __lsan_default_suppressions() { return "leak:^rdma_get_cm_event$\n"; }
+
 namespace softrnic::stock {
 namespace {
 

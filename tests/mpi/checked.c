@@ -24,10 +24,12 @@ static void fill(int* values, int count) {
 static void collectives(int count, int* mine, int* got) {
   fill(mine, count * ranks);
   MPI_Allreduce(mine, got, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-  for (int i = 0; i < count; ++i) check(got[i] == value(ranks * (ranks - 1) / 2, i * ranks), "MPI_Allreduce");
+  for (int i = 0; i < count; ++i)
+    check(got[i] == value(ranks * (ranks - 1) / 2, i * ranks), "MPI_Allreduce");
 
   MPI_Alltoall(mine, count, MPI_INT, got, count, MPI_INT, MPI_COMM_WORLD);
-  for (int i = 0; i < count * ranks; ++i) check(got[i] == value(i / count, rank * count + i % count), "MPI_Alltoall");
+  for (int i = 0; i < count * ranks; ++i)
+    check(got[i] == value(i / count, rank * count + i % count), "MPI_Alltoall");
 
   MPI_Bcast(mine, count, MPI_INT, ranks - 1, MPI_COMM_WORLD);
   for (int i = 0; i < count; ++i) check(mine[i] == value(ranks - 1, i), "MPI_Bcast");
@@ -36,7 +38,8 @@ static void collectives(int count, int* mine, int* got) {
 static void put_and_get(int count, int* mine, int* got) {
   const int next = (rank + 1) % ranks;
   MPI_Win window = MPI_WIN_NULL;
-  MPI_Win_create(got, (MPI_Aint)(count * sizeof *got), sizeof *got, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+  MPI_Win_create(got, (MPI_Aint)(count * sizeof *got), sizeof *got, MPI_INFO_NULL, MPI_COMM_WORLD,
+                 &window);
   fill(mine, count);
   MPI_Win_fence(0, window);
   MPI_Put(mine, count, MPI_INT, next, 0, count, MPI_INT, window);

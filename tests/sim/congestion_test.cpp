@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "dataplane/roce/pacer.h"
 #include "tests/sim/testbed.h"
 
 namespace softrnic::sim {
@@ -94,6 +95,15 @@ void expect_fall_and_recovery(bool reads) {
 
 TEST(Congestion, MarksSlowAWriterUntilTheyStop) { expect_fall_and_recovery(false); }
 TEST(Congestion, MarksSlowTheResponsesToAReader) { expect_fall_and_recovery(true); }
+
+TEST(Congestion, AClockThatWasReadLongAgoEarnsNoPacketsAndOwesNone) {
+  roce::Pacer pacer;
+  const Instant now = Instant() + 1s;
+  pacer.on_notice(now);
+  EXPECT_EQ(pacer.allowance(64, now - 10ms), 0U);
+  EXPECT_EQ(pacer.allowance(64, now), 0U);
+  EXPECT_EQ(pacer.allowance(64, now + 300us), 1U);
+}
 
 TEST(Congestion, ANoticeHasTheFormOfAnnexA17AndComesEvery50usAtMost) {
   Testbed net({.packet_time = 1us, .marks_above = 0});

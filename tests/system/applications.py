@@ -5,8 +5,9 @@ from lab import SOURCE, wait_until
 from programs import pair
 
 UCX_PORT = 13337
-MPI_OPTIONS = ('--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 --mca pml ucx --mca osc ucx '
-               '--mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=rc_verbs,ud_verbs,self')
+MPI_OPTIONS = ('--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 '
+               '--mca pml ucx --mca osc ucx --mca pml_ucx_tls any --mca pml_ucx_devices any '
+               '-x UCX_TLS=rc_verbs,ud_verbs,self')
 MPI_BYTES = 4 << 20  # Each rank sends more.
 
 

@@ -10,7 +10,8 @@ PORT = 7480
 def run_suite(server, tester, address, options=''):
     """Returns each case's result by its name."""
     serving = server.serve(f'softrnic interop serve {address}', PORT)
-    result = tester.run(['softrnic', 'interop', 'test', address, '--json', *words(options)], check=False, patience=4 * PATIENCE)
+    command = ['softrnic', 'interop', 'test', address, '--json', *words(options)]
+    result = tester.run(command, check=False, patience=4 * PATIENCE)
     assert result.stdout, result.tail
     serving.wait()
     cases = {case['name']: case for case in json.loads(result.stdout)['cases']}

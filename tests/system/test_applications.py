@@ -2,12 +2,13 @@
 import json
 import os
 import re
+import shlex
 
 import pytest
 
 from applications import (MPI_BYTES, MPI_OPTIONS, assert_ranks_agree, build_mpi_program, host_with_address,
                           mpi_on_one_host, sent_bytes, ucx_perftest)
-from lab import is_real_root
+from lab import is_real_root, wait_until
 from links import over_veth
 from programs import fio, pair, qperf
 
@@ -30,12 +31,14 @@ def ends(devices):
 
 
 @pytest.mark.parametrize('transports', ['rc_verbs,ud_verbs', 'ud_verbs'])
-@pytest.mark.parametrize('test', ['tag_lat', 'tag_bw -s 300000', 'ucp_put_bw -s 5000', 'ucp_get -s 5000', 'ucp_fadd', 'ucp_cswap'])
+@pytest.mark.parametrize('test', [
+    'tag_lat', 'tag_bw -s 300000', 'ucp_put_bw -s 5000', 'ucp_get -s 5000', 'ucp_fadd', 'ucp_cswap'])
 def test_ucx(ends, transports, test):
     ucx_perftest(*ends, SERVER, f'-t {test}', f'UCX_TLS={transports}')
 
 
-@pytest.mark.parametrize('options', ['-p verbs -e msg -S 70000', '-p verbs -e dgram -S 1000', '-p verbs;ofi_rxm -e rdm -S 300000'])
+@pytest.mark.parametrize('options', [
+    '-p verbs -e msg -S 70000', '-p verbs -e dgram -S 1000', '-p verbs;ofi_rxm -e rdm -S 300000'])
 def test_libfabric(ends, options):
     for result in pair(*ends, f'fi_pingpong {options} -c -I 20', SERVER, 47592):
         assert re.search(r' 20 +=20 ', result.stdout), result.output
@@ -94,3 +97,16 @@ def test_open_mpi_across_a_cluster(lab):
     for rank in range(4):
         stat = json.loads((lab.folder / f'stat{rank}').read_text())
         assert stat['devices'][0]['links']['udp']['tx_bytes'] > MPI_BYTES
+
+
+def test_open_mpi_across_machines_that_start_no_run_themselves(lab):
+    one, two = lab.two_hosts()
+    ssh = lab.folder / 'enter'
+    ssh.write_text(f"""#!/bin/sh
+        shift
+        exec {shlex.join(map(str, two.prefix))} unshare --uts sh -c "hostname two; $*" """)
+    ssh.chmod(0o755)
+    far = two.softrnic('netdev=net0').keep()
+    assert_ranks_agree(one.run(f'mpirun --mca plm_rsh_agent {ssh} --host 10.9.0.1:2,10.9.0.2:2 {MPI_OPTIONS} '
+                               f'softrnic run --device netdev=net0 -- {build_mpi_program(one)}'))
+    wait_until(lambda: far.stat()['devices'][0]['links']['udp']['tx_bytes'] > MPI_BYTES, 'the counters')

@@ -41,7 +41,8 @@ def test_roce_on_ipv6_with_jumbo_frames(lab):
 def test_roce_on_dpdk(lab, version):
     server, tester = lab.two_hosts()
     spec = SPECS['dpdk'] + ',roce='
-    assert exceptions(run_suite(server.softrnic(spec + 'both'), tester, SERVER, f'{PATIENT} --device {spec}{version}')) == {}
+    cases = run_suite(server.softrnic(spec + 'both'), tester, SERVER, f'{PATIENT} --device {spec}{version}')
+    assert exceptions(cases) == {}
 
 
 def test_a_port_that_linux_cannot_see(lab):
@@ -76,7 +77,8 @@ def test_what_the_peer_lacks_is_no_failure(lab):
 ])
 def test_a_broken_peer_fails(lab, spec, fault, name, observed):
     server, tester = lab.two_hosts()
-    case = run_suite(server.softrnic(spec, options=['--fault', fault]), tester, SERVER, f'--timeout 3 --only {name}')[name]
+    broken = server.softrnic(spec, options=['--fault', fault])
+    case = run_suite(broken, tester, SERVER, f'--timeout 3 --only {name}')[name]
     assert case['verdict'] == 'fail' and observed in case['observed'], case
 
 
@@ -116,7 +118,8 @@ import socket
 text = ({MARKUP!r}.encode() + b'\\x1b[2J\\xff').hex()
 stream = socket.create_server(('127.0.0.1', {PORT})).accept()[0].makefile('rw', buffering=1)
 stream.readline()
-print(f'ok version=1 name={{text}} firmware={{text}} vendor=0 part=0 iwarp=1 v1=0 v2=0 mtu=3 atomics=0', file=stream, flush=True)
+print(f'ok version=1 name={{text}} firmware={{text}} vendor=0 part=0 iwarp=1 v1=0 v2=0 mtu=3 atomics=0',
+      file=stream, flush=True)
 stream.readline()
 print(f'error errno=5 text={{text}}', file=stream, flush=True)
 '''
@@ -125,7 +128,8 @@ print(f'error errno=5 text={{text}}', file=stream, flush=True)
 def test_text_from_the_peer_stays_text_and_its_loss_is_reported(lab):
     host = lab.any_host()
     host.serve(['python3', '-c', IMPOSTOR], PORT)
-    result = host.run('softrnic interop test 127.0.0.1 --only mpa/rtr-* --json --junit j.xml --html r.html', check=False)
+    result = host.run('softrnic interop test 127.0.0.1 --only mpa/rtr-* --json --junit j.xml --html r.html',
+                      check=False)
     text = MARKUP + r'\x1b[2J\xff'
     first, second, third = json.loads(result.stdout)['cases']
     assert result.status == 1 and first['observed'] == text and '\x1b' not in result.output

@@ -74,7 +74,8 @@ def debian(built):
         mirror=$(apt-get indextargets --format '$(REPO_URI)' "Codename: $VERSION_CODENAME" | head -1)
         debootstrap --variant=minbase $VERSION_CODENAME {tree} $mirror
         apt-get -qq -o Dir::State::status={tree}/var/lib/dpkg/status -o Dir::Cache={tree}/var/cache/apt \\
-            -o APT::Sandbox::User=root install --download-only --no-install-recommends ./softrnic.deb ibverbs-utils rdmacm-utils
+            -o APT::Sandbox::User=root install --download-only --no-install-recommends \\
+            ./softrnic.deb ibverbs-utils rdmacm-utils
         cp softrnic.deb {tree}/var/cache/apt/archives
         chroot {tree} sh -c 'dpkg --unpack --skip-same-version --force-depends /var/cache/apt/archives/*.deb'
         chroot {tree} dpkg --configure --pending'''], cwd=built, check=True, stdout=subprocess.DEVNULL, timeout=900)
@@ -83,7 +84,8 @@ def debian(built):
 
 def inside(host, tree, user):
     host.sh(f'for part in proc sys dev; do mount --rbind /$part {tree}/$part; done')
-    return Host(host.lab, [*host.prefix, 'env', '-i', 'PATH=/usr/bin:/usr/sbin', 'chroot', f'--userspec={user}:{user}', tree])
+    entry = ['env', '-i', 'PATH=/usr/bin:/usr/sbin', 'chroot', f'--userspec={user}:{user}', tree]
+    return Host(host.lab, [*host.prefix, *entry])
 
 
 def test_the_package_is_enough_for_rping_as_an_ordinary_user(lab, debian):

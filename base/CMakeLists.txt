@@ -1,3 +1,6 @@
 softrnic_layer(base
   SOURCES error.cpp event_token.cpp fault_guard.cpp log.cpp phrase.cpp scheduling.cpp
   USES fmt::fmt Threads::Threads)
+
+# Clang and the GCC that built libfmt mangle its vformat_to differently, so base brings a copy.
+target_compile_definitions(softrnic_base PRIVATE $<$<CXX_COMPILER_ID:Clang>:FMT_HEADER_ONLY>)

@@ -77,5 +77,7 @@ const char* redirect(const char* path, PathBuffer& buffer) {
 
 // AddressSanitizer would refuse to start behind another preload. A program's own options still win.
 SHIM(const char*, __asan_default_options) { return "verify_asan_link_order=0"; }
+#ifndef SOFTRNIC_IS_SANITIZED
 // ThreadSanitizer sees our calls to libc but not our locks, and would take them for races.
 SHIM(const char*, __tsan_default_suppressions) { return "called_from_lib:libsoftrnic.so\n"; }
+#endif

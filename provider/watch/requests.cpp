@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <mutex>
+#include <ranges>
 
 #include "dataplane/queue/user_memory.h"
 #include "dataplane/wire/mpa.h"
@@ -13,6 +14,14 @@
 namespace softrnic::provider::watch::requests {
 namespace {
 
+struct Target {
+  uint64_t address = 0;
+  uint32_t rkey = 0;
+  uint64_t length = 0;
+
+  bool operator==(const Target&) const = default;
+};
+
 struct Request {
   uint64_t wr_id = 0;
   std::vector<ibv_sge> sges;
@@ -22,6 +31,7 @@ struct Request {
   uint64_t position = 0;  // In the send queue.
   // Of a send's data, for as long as only a mistake could change that.
   std::optional<uint64_t> digest;
+  std::optional<Target> target;  // Of a WRITE without immediate data.
 };
 
 // Of a QP, or an SRQ.
@@ -110,9 +120,21 @@ Request note_send(const Queues& queues, const ibv_send_wr& wr, const Backtrace& 
   request.sges.assign(wr.sg_list, wr.sg_list + wr.num_sge);
   if (kind->has_payload() && has_plain_buffers(queues.context, request))
     request.digest = digest_of(request.sges);
+  if (wr.opcode == IBV_WR_RDMA_WRITE) {
+    Target& target = request.target.emplace(Target{wr.wr.rdma.remote_addr, wr.wr.rdma.rkey});
+    for (const ibv_sge& sge : request.sges) target.length += sge.length;
+  }
   if (wr.opcode == IBV_WR_RDMA_READ && queues.qp->nic.identity().is_iwarp)
     check_read_sink(queues, request);
   return request;
+}
+
+// Programs publish a counter by writing it again and again, and only its last value matters.
+void supersede(Queues& queues, const Request& request) {
+  if (!request.target) return;
+  const auto earlier = std::views::reverse(queues.sends);
+  const auto found = std::ranges::find(earlier, request.target, &Request::target);
+  if (found != earlier.end()) found->digest.reset();
 }
 
 // Hardware frees the slots of a send queue only as completions are polled.
@@ -192,6 +214,7 @@ int post_send(Qp& qp, ibv_send_wr* first, const std::function<int()>& post) noex
     for (Request& request : noted) {
       request.position = position++;
       count_unsignalled(queues_of(qp), request);
+      supersede(queues_of(qp), request);
       queues_of(qp).sends.push_back(std::move(request));
     }
   });

@@ -444,6 +444,7 @@ TEST_F(Handshake, AProcessAtItsLimitOfIdsRefusesCallersAtOnceAndLeavesRoomForOth
   EXPECT_EQ(manager.ids().size(), cm::Handles::kMost);
   manager.close_channel(server.channel(), now());
   EXPECT_EQ(create(other), 0);
+  manager.close_channel(other, now());
 }
 
 TEST_F(Handshake, AFloodOfRequestsTakesNoMoreThanTheBacklog) {

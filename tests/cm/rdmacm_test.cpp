@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 #include <infiniband/ib.h>
+#include <sanitizer/lsan_interface.h>
 #include <sys/epoll.h>
 #include <sys/wait.h>
 
@@ -16,9 +17,7 @@
 
 #include "tests/cm/rdmacm_fixture.h"
 
-// librdmacm allocates an event before it waits, and loses it if the thread is cancelled.
-// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming, cert-*)
-extern "C" const char* __lsan_default_suppressions() { return "leak:^rdma_get_cm_event$\n"; }
+#pragma weak __lsan_disable
 
 namespace softrnic::stock {
 namespace {
@@ -390,6 +389,8 @@ class Waiter {
   static void* wait(void* argument) {
     auto& self = *static_cast<Waiter*>(argument);
     rdma_cm_event* event = nullptr;
+    // librdmacm allocates the event before it waits, and loses it if the thread is cancelled.
+    if (&__lsan_disable != nullptr) __lsan_disable();
     self.task_ = ::gettid();
     self.error_ = error_of(rdma_get_cm_event(self.channel_, &event));
     if (self.error_ == 0) rdma_ack_cm_event(event);

@@ -2,9 +2,6 @@ if(NOT SOFTRNIC_SANITIZE MATCHES "fuzzer")
   return()
 endif()
 
-# Clang and the GCC that built libfmt mangle its vformat_to differently, so base brings a copy.
-target_compile_definitions(softrnic_base PRIVATE FMT_HEADER_ONLY)
-
 add_executable(write_seeds write_seeds.cpp)
 target_link_libraries(write_seeds PRIVATE softrnic::wire PkgConfig::pcap)
 add_custom_command(TARGET write_seeds POST_BUILD

@@ -24,6 +24,7 @@ EXPLAINED = [
 ]
 REPORTED = [
     ('changed_buffer', BOTH, REQUEST + 'the send buffer changed before its completion'),
+    ('reused_counter', BOTH, REQUEST + 'the send buffer changed before its completion'),
     ('deregistered', BOTH, rf'MR 0x\w+ is deregistered while {QP}, wr_id 0x77 uses it'),
     ('unmapped', BOTH, REQUEST + 'its buffer was unmapped while in use'),
     ('cq_overrun', BOTH, 'a CQ overrun'),

@@ -168,6 +168,15 @@ void unmapped(Scene& scene) {
   during_send(scene, [](ibv_mr* mr) { ::munmap(mr->addr, mr->length); });
 }
 
+// To the same place, the second value overwrites whatever the first WRITE has taken.
+void reused_counter(Scene& scene) {
+  const ibv_mr& counter = *scene.region(8);
+  const ibv_mr& target = *scene.region(8);
+  scene.post(IBV_WR_RDMA_WRITE, counter, target, 0);
+  *static_cast<char*>(counter.addr) = 1;
+  scene.write_and_wait(counter, scene.is_right ? target : *scene.region(8));
+}
+
 void cq_overrun(Scene& scene) {
   const ibv_mr* buffer = scene.region(8);
   for (int i = 0; i <= scene.client->send_cq->cqe; ++i) {
@@ -211,6 +220,7 @@ int main(int argc, char** argv) try {
                                                          {"other_mtu", other_mtu},
                                                          {"missing_attribute", missing_attribute},
                                                          {"changed_buffer", changed_buffer},
+                                                         {"reused_counter", reused_counter},
                                                          {"deregistered", deregistered},
                                                          {"unmapped", unmapped},
                                                          {"cq_overrun", cq_overrun},

@@ -166,7 +166,7 @@ size_t MpaStream::take_setup(ConstBytes bytes) {
   if (!frame) entry.find(Finding::kViolation, "{} sends {}", entry.sender().address, text);
   if (frame && frame->rejects)
     entry.find(Finding::kReject, "{} rejects the connection", entry.sender().address);
-  entry.draw([&] { return text; });
+  entry.draw([&]() -> const std::string& { return text; });
 
   state_ = frame ? State::kFraming : State::kLost;
   if (frame) conversation_.setup[side_] = *frame;

@@ -197,7 +197,7 @@ void RoceTracker::add_cm_message(const RocePacket& captured, const wire::CmMessa
     entry.sender().qp = rep->qpn.value();
     connect(captured.path, *handshake, *rep);
   }
-  entry.draw([&] { return text; });
+  entry.draw([&]() -> const std::string& { return text; });
 }
 
 // Each side names the PSN that it expects first.

@@ -68,7 +68,7 @@ std::string Results::summary() const {
 }
 
 std::string to_text(const Outcome& outcome) {
-  const std::string head = fmt::format("{:<13}  {}", outcome.verdict_name(), outcome.test->name);
+  std::string head = fmt::format("{:<13}  {}", outcome.verdict_name(), outcome.test->name);
   if (outcome.verdict == Verdict::kPass) return head;
   if (outcome.verdict != Verdict::kFail) return fmt::format("{}: {}", head, outcome.observed);
   return fmt::format("{0}\n{1:10}rule      {2}\n{1:10}expected  {3}\n{1:10}observed  {4}", head, "",

@@ -53,7 +53,7 @@ std::string html_page(std::string_view title, std::string_view body) {
 
 void write_file(const std::string& path, std::string_view contents) {
   std::FILE* file = std::fopen(path.c_str(), "we");
-  check(file == nullptr ? -1 : 0, "write " + path);
+  if (file == nullptr) fail(errno, "cannot write {}: {}", path, describe_errno(errno));
   const bool is_whole = std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
   check(std::fclose(file) == 0 && is_whole ? 0 : -1, "write " + path);
 }

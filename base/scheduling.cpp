@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
@@ -43,6 +45,28 @@ SignalsBlocked::SignalsBlocked() noexcept {
   ::sigdelset(&blocked, SIGSEGV);
   ::sigdelset(&blocked, SIGBUS);
   ::pthread_sigmask(SIG_SETMASK, &blocked, &before_);
+}
+
+void look_briefly(int fd) noexcept {
+  constexpr Duration kLook = 50us;
+  constexpr Duration kLostSlice = 1ms;
+  constexpr Duration kShortestPause = 10ms;
+  constexpr Duration kLongestPause = 1s;
+  static std::atomic<Instant> paused_until;
+  static std::atomic<Duration> pause = kShortestPause;
+
+  const Instant start = Clock::now();
+  if (start < paused_until.load()) return;
+  std::array<pollfd, 1> input{{{fd, POLLIN}}};
+  Instant now = start;
+  for (; now - start < kLook && sys::poll_until(input, {}) == 0; now = Clock::now())
+    ::sched_yield();
+  if (now - start < kLostSlice) return;
+
+  // A yield to a thread that spins costs a whole time slice, and then no core is idle anyway.
+  const bool is_still_busy = start - paused_until.load() < kShortestPause;
+  pause = is_still_busy ? std::min(4 * pause.load(), kLongestPause) : kShortestPause;
+  paused_until = now + pause.load();
 }
 
 bool is_runnable(pid_t thread) noexcept {

@@ -25,6 +25,10 @@ class SignalsBlocked {
   sigset_t before_{};
 };
 
+// Before a sleep on input that is due at once: waking an idle core takes longer than most answers
+// do. It returns when there is input, or after some microseconds, in which others may use the core.
+void look_briefly(int fd) noexcept;
+
 // Whether a thread of this process is running, or waiting for a core.
 bool is_runnable(pid_t thread) noexcept;
 

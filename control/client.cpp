@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "base/scheduling.h"
 #include "control/spawn.h"
 
 namespace softrnic::control {
@@ -71,7 +72,9 @@ void Client::leave() {
 
 Message Client::exchange(const Message& request) {
   const std::lock_guard lock(mutex_);
-  auto reply = send(socket_, request) ? receive(socket_) : std::nullopt;
+  const bool is_sent = send(socket_, request);
+  if (is_sent) look_briefly(socket_.get());
+  auto reply = is_sent ? receive(socket_) : std::nullopt;
   has_lost_daemon_ = !reply;
   if (!reply) fail(ENODEV, "the daemon is gone");
   reply->throw_if_failure();

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/scheduling.h"
+
 namespace softrnic::daemon {
 
 EventLoop::Watch::Watch(EventLoop& loop, int fd, Handler handler, uint32_t events)
@@ -23,8 +25,10 @@ EventLoop::EventLoop() : epoll_(check(::epoll_create1(EPOLL_CLOEXEC), "create an
 void EventLoop::run_once(Instant deadline) {
   const Duration left = std::clamp<Duration>(deadline - Clock::now(), 0s, 1h);
   const auto timeout = static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count());
+  if (is_in_demand_ && timeout > 0) look_briefly(epoll_.get());
   epoll_event event{};
-  if (::epoll_wait(epoll_.get(), &event, 1, timeout) != 1) return;
+  is_in_demand_ = ::epoll_wait(epoll_.get(), &event, 1, timeout) == 1;
+  if (!is_in_demand_) return;
   const std::shared_ptr<Handler> handler = handlers_.at(event.data.fd);
   (*handler)();
 }

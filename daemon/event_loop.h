@@ -35,6 +35,7 @@ class EventLoop {
 
  private:
   Fd epoll_;
+  bool is_in_demand_ = false;  // The last wait ended with an event, and those come in runs.
   std::unordered_map<int, std::shared_ptr<Handler>> handlers_;
 };
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/event_token.h"
+#include "base/scheduling.h"
 #include "provider/boundary.h"
 #include "provider/process.h"
 
@@ -69,6 +70,7 @@ int CmFile::write(int fd, ConstBytes data) {
 int CmFile::get_event(int fd, ConstBytes command, size_t response_room) {
   // As in the kernel, the wait goes on if another thread closes the channel.
   const Fd own(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if ((::fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) look_briefly(fd);
   for (;;) {
     if (const int error = wait_for_token(own ? own.get() : fd); error != 0) return error;
     reader_.begin_fetch();

@@ -50,13 +50,13 @@ struct Daemon {
   Fabric fabric{services};
 };
 
-std::optional<Daemon> daemon;
+std::unique_ptr<Daemon> daemon;
 
 }  // namespace
 
 // A process that has threads cannot enter a user namespace, and the fuzzer starts one later.
 extern "C" int LLVMFuzzerInitialize(int* /*count*/, char*** /*arguments*/) {
-  daemon.emplace();
+  daemon = std::make_unique<Daemon>();
   return 0;
 }
 

@@ -25,7 +25,7 @@ class Sender {
   void top_up() {
     for (const Outcome& outcome : ends_.client.completions()) {
       EXPECT_EQ(outcome, succeeded(0));
-      packets_ += request_.remote.length / 256;
+      packets_ += request_.remote.length / 256.0;
       ends_.client.post(request_);
     }
   }

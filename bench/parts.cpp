@@ -52,6 +52,7 @@ void through_a_ring(benchmark::State& state) {
   repeat(state, [&](std::byte* buffer, size_t size) {
     std::memcpy(writer.reserve({}, size), buffer, size);
     writer.commit();
+    writer.publish();
     link::RingReader reader(*ring);
     std::memcpy(buffer, reader.next().data(), size);
     return reader.finish();

@@ -45,3 +45,8 @@ if(SOFTRNIC_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang
                   OUTPUT_STRIP_TRAILING_WHITESPACE)
   add_link_options(-shared-libsan LINKER:-rpath,${resources}/lib/linux)
 endif()
+
+# Without it a prefetch for writing only reads. A CPU that lacks the instruction passes over it.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_compile_options(-mprfchw)
+endif()

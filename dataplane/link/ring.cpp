@@ -1,5 +1,7 @@
 #include "dataplane/link/ring.h"
 
+#include <utility>
+
 #include "dataplane/wire/transport_headers.h"
 
 namespace softrnic::link {
@@ -17,6 +19,8 @@ constexpr size_t kRoomForAcks = 4096;
 
 // Each line was last in the reader's cache, and takes as long to fetch as a few packets to make.
 constexpr size_t kLookAhead = 8 * kCacheLine;
+
+constexpr size_t kMostHidden = 2048;
 
 std::byte* record_at(Ring& ring, uint64_t position) {
   return &ring.records[position % Ring::kCapacity];
@@ -61,7 +65,7 @@ std::byte* RingWriter::reserve(const wire::Path& path, size_t size) noexcept {
   const size_t spared = size > kAckSize ? kRoomForAcks : 0;
   if (!has_room(record_size(reserved_stamp_) + (wraps ? room_before_end(tail_) : 0) + spared))
     return nullptr;
-  if (wraps) publish(kSkipsToStart);
+  if (wraps) append(kSkipsToStart);
 
   std::byte* record = record_at(*ring_, tail_);
   if (!reader_knows_path_) store(record + sizeof reserved_stamp_, path);
@@ -69,8 +73,15 @@ std::byte* RingWriter::reserve(const wire::Path& path, size_t size) noexcept {
 }
 
 void RingWriter::commit() noexcept {
-  publish(reserved_stamp_);
+  append(reserved_stamp_);
   reader_knows_path_ = true;
+  if (tail_ - hidden_from_ >= kMostHidden) publish();
+}
+
+void RingWriter::publish() noexcept {
+  if (withheld_stamp_ == 0) return;
+  stamp_at(*ring_, hidden_from_)
+      .store(std::exchange(withheld_stamp_, 0), std::memory_order_release);
 }
 
 // The line after the record is needed too, for the zero stamp that ends the ring's contents.
@@ -84,10 +95,15 @@ bool RingWriter::has_room(size_t size) noexcept {
   return fits();
 }
 
-void RingWriter::publish(uint32_t stamp) noexcept {
+void RingWriter::append(uint32_t stamp) noexcept {
   const uint64_t next = after(stamp, tail_);
   stamp_at(*ring_, next).store(0, std::memory_order_relaxed);
-  stamp_at(*ring_, tail_).store(stamp, std::memory_order_release);
+  if (withheld_stamp_ == 0) {
+    withheld_stamp_ = stamp;
+    hidden_from_ = tail_;
+  } else {
+    stamp_at(*ring_, tail_).store(stamp, std::memory_order_relaxed);
+  }
   tail_ = next;
   __builtin_prefetch(record_at(*ring_, next + kLookAhead), 1);
 }

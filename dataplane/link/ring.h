@@ -34,16 +34,21 @@ class RingWriter {
 
   // Null if the ring is full. The reader will then see `writer_is_waiting` when it makes room.
   std::byte* reserve(const wire::Path& path, size_t size) noexcept;
+  // Short records are shown together, by publish() at the latest: a reader that is close behind
+  // would take each line from the writer while it is being written.
   void commit() noexcept;
+  void publish() noexcept;
   bool has_unread() const noexcept { return ring_->head.load() != tail_; }
 
  private:
   bool has_room(size_t size) noexcept;
-  void publish(uint32_t stamp) noexcept;
+  void append(uint32_t stamp) noexcept;
 
   Ring* ring_ = nullptr;
   uint64_t tail_ = 0;
   uint64_t known_head_ = 0;
+  uint64_t hidden_from_ = 0;
+  uint32_t withheld_stamp_ = 0;  // Of the record there, which hides the later ones.
   uint32_t reserved_stamp_ = 0;
   wire::Path path_;
   bool reader_knows_path_ = false;

@@ -69,6 +69,7 @@ bool RingLink::forward(Slot to, const wire::Path& path, ConstBytes packet) noexc
 
 void RingLink::flush() noexcept {
   if (unannounced_.empty()) return;
+  for (const Slot to : unannounced_) outgoing_[to].writer.publish();
   full_fence();  // Either the reader sees the records, or we see that it has stopped looking.
   for (const Slot to : unannounced_) {
     Outgoing& outgoing = outgoing_[to];

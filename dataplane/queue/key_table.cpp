@@ -39,6 +39,7 @@ KeyError for_each_piece(KeyTable& keys, Accessor accessor, unsigned access,
     const auto start = keys.translate(accessor, sge.lkey, sge.addr, sge.length, access);
     if (!start) return start.error();
     const size_t size = std::min<uint64_t>(buffer.size(), sge.length - offset);
+    prefetch_user_memory(*start + offset, size, sge.length - offset);
     if (!copy(*start + offset, buffer.first(size))) return KeyError::kUnmapped;
     buffer = buffer.subspan(size);
     offset = 0;

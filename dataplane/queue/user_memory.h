@@ -18,6 +18,15 @@ void guard_user_memory();
 // The end lands last, and a final word lands whole: programs poll it to see a message arrive.
 [[nodiscard]] bool write_user_memory(uintptr_t to, ConstBytes from) noexcept;
 
+// Before a copy of `size` bytes, of `wanted` in all: fetches those of the next copy. The CPU's own
+// prefetching stops at the end of each page, which is enough for smaller copies.
+inline void prefetch_user_memory(uintptr_t address, size_t size, uint64_t wanted) noexcept {
+  constexpr size_t kPage = 4096;
+  if (size < kPage || wanted < size + kPage) return;
+  for (size_t offset = size; offset < size + kPage; offset += kCacheLine)
+    __builtin_prefetch(reinterpret_cast<const void*>(address + offset), 0, 2);
+}
+
 // These return the value from before. The address is aligned.
 std::optional<uint64_t> fetch_add_user_memory(uintptr_t address, uint64_t addend) noexcept;
 std::optional<uint64_t> compare_swap_user_memory(uintptr_t address, uint64_t expected,

@@ -105,6 +105,7 @@ Verdict Inbox::place_write(const Packet& packet, const ReceiveSide& side) noexce
   if (!memory) return memory.error();
   const bool notifies = packet.info().has(wire::kImmDt);
   if (notifies && !take_receive(side)) return Verdict::kNoReceive;
+  queue::prefetch_user_memory(*memory + offset_, packet.payload.size(), request.length - offset_);
   if (!queue::write_user_memory(*memory + offset_, packet.payload)) {
     return refuse(qp_, request, KeyError::kUnmapped);
   }

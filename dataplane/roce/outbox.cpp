@@ -81,6 +81,7 @@ bool Outbox::send_read_data(Response& response) noexcept {
   const auto memory =
       qp_.keys().translate({response.domain, qp_.number().value()}, response.rkey,
                            response.address_or_original, response.length, IBV_ACCESS_REMOTE_READ);
+  if (memory) queue::prefetch_user_memory(*memory, size, response.length);
   if (!memory || !queue::read_user_memory(write_packet(buffer, headers, size), *memory)) {
     fail_read(response, memory ? queue::KeyError::kUnmapped : memory.error());
     return true;

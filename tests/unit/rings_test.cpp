@@ -23,6 +23,7 @@ bool put(RingWriter& writer, const wire::Path& path, const Record& record) {
   if (buffer == nullptr) return false;
   std::ranges::copy(record, buffer);
   writer.commit();
+  writer.publish();
   return true;
 }
 
@@ -60,6 +61,27 @@ TEST(Ring, KeepsRecordsAndTheirPathsInOrderThroughWrapsAndNewWriters) {
     EXPECT_TRUE(reader.finish()) << "the writer was waiting for room";
   }
   EXPECT_GT(refusals, 50U);
+}
+
+TEST(Ring, ShortRecordsShowTogetherAndThoseOfAKilledWriterNever) {
+  const auto ring = std::make_unique<Ring>();
+  const auto commit = [](RingWriter& writer, uint32_t count) {
+    for (uint32_t number = 1; number <= count; ++number) {
+      store(writer.reserve({}, 16), count * number);
+      writer.commit();
+    }
+  };
+  RingWriter killed(*ring);
+  commit(killed, 5);
+  RingWriter writer(*ring);
+  commit(writer, 2);
+  EXPECT_TRUE(is_empty(*ring));
+
+  writer.publish();
+  RingReader reader(*ring);
+  EXPECT_EQ(load<uint32_t>(reader.next().data()), 2U);
+  EXPECT_EQ(load<uint32_t>(reader.next().data()), 4U);
+  EXPECT_TRUE(reader.next().empty());
 }
 
 TEST(RingLink, ASleepingReaderIsWokenForEveryBurst) {

@@ -4,6 +4,7 @@
 
 #include "dataplane/link/ring_link.h"
 #include "dataplane/roce/engine.h"
+#include "dataplane/wire/crc.h"
 #include "dataplane/wire/frame.h"
 #include "dataplane/wire/mpa.h"
 

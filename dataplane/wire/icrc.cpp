@@ -1,15 +1,11 @@
 #include "dataplane/wire/icrc.h"
 
-#include <isa-l/crc.h>
+#include "dataplane/wire/crc.h"
 
 namespace softrnic::wire {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
-
-uint32_t crc32(uint32_t crc, ConstBytes bytes) {
-  return crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
-}
 
 template <typename Network>
 Icrc compute_masked(const Network& network, ConstBytes packet) {

@@ -1,8 +1,8 @@
 #include "dataplane/wire/mpa.h"
 
-#include <isa-l/crc.h>
-
 #include <algorithm>
+
+#include "dataplane/wire/crc.h"
 
 namespace softrnic::wire {
 namespace {
@@ -21,11 +21,6 @@ constexpr size_t size_without_markers(size_t ulpdu_size) {
 }
 
 }  // namespace
-
-uint32_t crc32c(ConstBytes bytes) noexcept {
-  auto* data = reinterpret_cast<unsigned char*>(const_cast<std::byte*>(bytes.data()));
-  return ~crc32_iscsi(data, static_cast<int>(bytes.size()), ~0U);
-}
 
 size_t Framing::max_ulpdu_size(size_t mss) const noexcept {
   const size_t markers = has_markers_ ? round_up(mss, kMarkerPeriod) / kMarkerPeriod : 0;

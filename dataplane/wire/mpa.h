@@ -15,8 +15,6 @@ inline constexpr size_t kUlpduOffset = 2;
 // The longest ULPDU that the length field can announce, with all that can surround it.
 inline constexpr size_t kMaxFpduSize = 65'544 + 130 * 4;
 
-uint32_t crc32c(ConstBytes bytes) noexcept;
-
 // One direction of a stream. Each FPDU is passed to seal() or open() once, in order.
 class Framing {
  public:

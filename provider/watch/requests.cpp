@@ -5,7 +5,7 @@
 #include <ranges>
 
 #include "dataplane/queue/user_memory.h"
-#include "dataplane/wire/mpa.h"
+#include "dataplane/wire/crc.h"
 #include "provider/boundary.h"
 #include "provider/qp.h"
 #include "provider/watch/misuse.h"

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "dataplane/wire/crc.h"
 #include "dataplane/wire/mpa.h"
 #include "dataplane/wire/mpa_setup.h"
 #include "tests/iwarp/tcp_capture.h"

@@ -1,5 +1,6 @@
 #include "tools/inspect/mpa_stream.h"
 
+#include "dataplane/wire/crc.h"
 #include "tools/ladder/labels.h"
 
 namespace softrnic::inspect {

@@ -32,7 +32,7 @@ class Path:
     @contextlib.contextmanager
     def serving(self, command: str, port: int, ends: bool = True) -> Iterator[None]:
         with subprocess.Popen([*self.server, *command.split()], stdout=subprocess.DEVNULL,
-                              stderr=subprocess.DEVNULL) as server:
+                              stderr=subprocess.PIPE) as server:
             try:
                 self._wait_for_listener(server, port)
                 yield
@@ -52,7 +52,9 @@ class Path:
         give_up = time.monotonic() + PATIENCE
         while str(port) not in output_of(*place, 'sh', '-c', look):
             if server.poll() is not None or time.monotonic() > give_up:
-                raise subprocess.SubprocessError(f'{server.args!r} does not listen on port {port}')
+                server.kill()
+                raise subprocess.SubprocessError(
+                    f'{server.args!r} does not listen on port {port}: {server.communicate()[1].decode()}')
             time.sleep(0.01)
 
 

@@ -1,5 +1,7 @@
 // The pump as a thread of the program, for exclusive=1.
 
+#include <rte_lcore.h>
+
 #include <future>
 #include <mutex>
 #include <thread>
@@ -36,7 +38,7 @@ class InProcessPort final : public link::ExclusivePort {
     explicit Borrower(InProcessPort& port) : port_(port), burst_(port.lock_, std::defer_lock) {}
 
     std::byte* reserve(const wire::Path& path, wire::Qpn to, size_t size) noexcept override {
-      if (!burst_) burst_ = std::unique_lock(port_.lock_);
+      if (!burst_) burst_ = take_turn();
       return port_.pump_ != nullptr ? port_.pump_->queue().reserve(path, to, size) : nullptr;
     }
     void commit() noexcept override { port_.pump_->queue().commit(); }
@@ -47,7 +49,7 @@ class InProcessPort final : public link::ExclusivePort {
       if (port_.pump_->queue().has_new_next_hop()) port_.pump_->wake();
     }
     size_t receive(link::PacketSink& sink) noexcept override {
-      const std::lock_guard lock(port_.lock_);
+      const auto lock = take_turn();
       if (port_.pump_ == nullptr) return 0;
       port_.pump_->note_borrowed_poll();
       port_.pump_->queue().flush();
@@ -55,6 +57,12 @@ class InProcessPort final : public link::ExclusivePort {
     }
 
    private:
+    // The lock lets all threads share the pump's cache of mbufs, which DPDK finds by this number.
+    std::unique_lock<SpinLock> take_turn() noexcept {
+      RTE_PER_LCORE(_lcore_id) = rte_get_main_lcore();
+      return std::unique_lock(port_.lock_);
+    }
+
     InProcessPort& port_;
     std::unique_lock<SpinLock> burst_;
   };

@@ -32,6 +32,7 @@ Nic::Nic(const std::string& device_name)
     : Nic(Process::get().daemon(), device_name, attach(device_name)) {
   if (is_strict_) datapath_->engine().keys().set_watcher(watch::requests::on_device_access);
   progress_ = std::make_unique<Progress>(*datapath_, *attachment_, [this] { return on_notice(); });
+  progress_->start();
   Process::get().add(*this);
 }
 
@@ -46,7 +47,7 @@ Nic::Nic(control::Client& daemon, const std::string& device_name, Message attach
 
 Nic::~Nic() {
   Process::get().remove(*this);
-  progress_.reset();
+  if (progress_) progress_->stop();  // It is missing if the constructor has failed.
 }
 
 void Nic::require_own() const {

@@ -45,23 +45,31 @@ Progress::Progress(Datapath& datapath, Datapath::Attachment& attachment,
       engine_(datapath.engine()),
       rings_(attachment.rings),
       notices_(attachment.notices.get()),
-      on_notice_(std::move(on_notice)) {
+      on_notice_(std::move(on_notice)) {}
+
+void Progress::start() {
   const SignalsBlocked for_the_thread;
-  const auto start = [](void* self) -> void* {
+  const auto body = [](void* self) -> void* {
     static_cast<Progress*>(self)->serve();
     return nullptr;
   };
-  const int error = ::pthread_create(&thread_, nullptr, start, this);
+  pthread_t thread{};
+  const int error = ::pthread_create(&thread, nullptr, body, this);
   if (error != 0) fail(error, "cannot start the device's thread: {}", describe_errno(error));
+  thread_ = thread;
 }
 
-Progress::~Progress() {
+Progress::~Progress() { stop(); }
+
+void Progress::stop() noexcept {
+  if (!thread_) return;
   drain();
   is_stopping_ = true;
   rings_.ring_own_doorbell();
   int cancellation = 0;
   ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-  ::pthread_join(thread_, nullptr);
+  ::pthread_join(*thread_, nullptr);
+  thread_.reset();
   ::pthread_setcancelstate(cancellation, nullptr);
 }
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <functional>
+#include <optional>
 
 #include "base/spin_lock.h"
 #include "provider/datapath.h"
@@ -24,6 +25,10 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
+
+  // `on_notice` may run from the one to the other.
+  void start();
+  void stop() noexcept;
 
   // For the control path, which goes before the data path.
   void lock() noexcept;
@@ -74,7 +79,7 @@ class Progress {
   Instant spin_until_;
   bool is_doorbell_ringing_ = false;
   std::vector<pollfd> waits_;
-  pthread_t thread_{};
+  std::optional<pthread_t> thread_;
 };
 
 }  // namespace softrnic::provider

@@ -67,3 +67,10 @@ def test_a_full_runtime_folder_is_named(lab):
     result = host.with_environment(SOFTRNIC_RUNTIME_DIR='small').softrnic().run('ibv_devices', check=False)
     assert result.status == 125 and 'No space left' in result.stderr and len(result.stderr.splitlines()) == 1
     assert host.run('ls -A small').stdout == ''
+
+
+def test_devices_open_and_close_while_stat_questions_them(lab):
+    lab.any_host().softrnic().keep().sh("""
+        for asker in 1 2; do until [ -e done ]; do softrnic stat >/dev/null; done & done
+        trap 'touch done; wait' EXIT
+        for round in $(seq 300); do ibv_devinfo >/dev/null; done""")

@@ -51,7 +51,8 @@ void remove_dead_socket(const std::string& devargs) {
 
 }  // namespace
 
-Eal::Eal(const std::string& devargs, const std::string& scratch, unsigned queues) {
+Eal::Eal(const std::string& devargs, const std::string& scratch, unsigned queues)
+    : is_memif_(devargs.starts_with("net_memif")) {
   if (rte_lcore_count() != 0) {
     fail(EBUSY, "DPDK is running in this process already: leave out exclusive=1");
   }
@@ -82,7 +83,10 @@ Eal::Eal(const std::string& devargs, const std::string& scratch, unsigned queues
   unpin_thread();
 }
 
-Eal::~Eal() { rte_eal_cleanup(); }
+// DPDK would unmap its memory under its own thread, which is busy if a memif peer is leaving too.
+Eal::~Eal() {
+  if (!is_memif_) rte_eal_cleanup();
+}
 
 std::string Eal::advice(const std::string& devargs) {
   return is_pci(devargs) ? advise_on_pci(devargs) : "check devargs against the driver's guide";

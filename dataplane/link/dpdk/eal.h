@@ -17,6 +17,9 @@ class Eal {
   static std::string first_complaint();
   // What to do about a device that DPDK does not take.
   static std::string advice(const std::string& devargs);
+
+ private:
+  bool is_memif_;
 };
 
 }  // namespace softrnic::link::dpdk

@@ -23,7 +23,9 @@ add_library(shim SHARED shim/descriptors.cpp shim/paths.cpp shim/shim.cpp shim/s
 set_target_properties(shim PROPERTIES OUTPUT_NAME softrnic-preload LINKER_LANGUAGE C UNITY_BUILD OFF)
 target_include_directories(shim PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(shim PRIVATE -fno-exceptions -fasynchronous-unwind-tables -fno-sanitize=all)
-target_compile_definitions(shim PRIVATE $<$<BOOL:${SOFTRNIC_SANITIZE}>:SOFTRNIC_IS_SANITIZED>)
+if(SOFTRNIC_SANITIZE)
+  target_compile_definitions(shim PRIVATE SOFTRNIC_IS_SANITIZED)
+endif()
 target_link_options(shim PRIVATE -fno-sanitize=all LINKER:--as-needed)
 softrnic_ship(shim ${SOFTRNIC_PRIVATE_DIR})
 

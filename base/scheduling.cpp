@@ -15,10 +15,11 @@
 
 namespace softrnic {
 
-void unpin_thread() noexcept {
-  cpu_set_t all;
-  std::memset(&all, 0xff, sizeof all);
-  ::sched_setaffinity(0, sizeof all, &all);
+void unpin_thread(int avoided_cpu) noexcept {
+  cpu_set_t cpus;
+  std::memset(&cpus, 0xff, sizeof cpus);
+  if (avoided_cpu != kNoCpu) CPU_CLR(avoided_cpu, &cpus);
+  ::sched_setaffinity(0, sizeof cpus, &cpus);
 }
 
 // Since Linux 6.12, a thread with a shorter slice preempts one with a longer as it wakes.

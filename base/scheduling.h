@@ -6,8 +6,10 @@
 
 namespace softrnic {
 
-// Lets the calling thread run on any CPU, whatever it has inherited.
-void unpin_thread() noexcept;
+inline constexpr int kNoCpu = -1;
+
+// Lets the calling thread run on any CPU but that one, whatever it has inherited.
+void unpin_thread(int avoided_cpu = kNoCpu) noexcept;
 
 // For a thread that sleeps often and must then run at once, though others spin on every core.
 void ask_for_prompt_wakeups() noexcept;

@@ -2,8 +2,6 @@
 
 #include <mutex>
 
-#include "base/scheduling.h"
-
 namespace softrnic::provider {
 namespace {
 
@@ -25,6 +23,7 @@ constexpr uint64_t kPostsPerBurst = 32;
 constexpr Duration kSpinTime = 50us;
 constexpr Duration kProgramIsIdle = 1ms;
 constexpr size_t kBulkPackets = 4;
+constexpr Duration kTimeBetweenMoves = 1ms;
 
 // A ring's reader says when it has made room, unless it dies.
 constexpr Duration kFullLinkRetry = 1ms;
@@ -113,6 +112,7 @@ void Progress::on_posted(queue::WorkQueues& qp) noexcept {
   if (is_streaming && requests.tail() % kPostsPerBurst != 0 && is_leased_.load()) return;
   if (!try_lock()) return;
   last_call_ = Clock::now();
+  poster_cpu_ = ::sched_getcpu();
   leave(engine_.transmit(last_call_), last_call_);
 }
 
@@ -146,7 +146,9 @@ void Progress::note_poll(Instant now) noexcept {
 
 // The program is about to sleep. Our thread must be ready first, and is sent to make sure of it.
 void Progress::on_armed() noexcept {
-  no_lease_until_ = Clock::now() + kNoLeaseAfterArming;
+  const Instant until = Clock::now() + kNoLeaseAfterArming;
+  armed_until_.store(until, kRelaxed);
+  no_lease_until_ = until;
   if (is_leased_.load() && is_leased_.exchange(false)) rings_.ring_own_doorbell();
 }
 
@@ -169,10 +171,19 @@ void Progress::serve() noexcept {
     const Instant now = Clock::now();
     waits_.assign({{rings_.doorbell(), POLLIN}, {notices_, POLLIN}});
     const Instant deadline = lease_holds(now) ? now + kLease : take_turn(now);
+    choose_cpus(now);
     if (deadline <= now && now < next_look_at_notices) continue;
     sleep(deadline);
     next_look_at_notices = Clock::now() + kLease;
   }
+}
+
+// A program that spins on memory never yields, so beside it our thread would often wait for the
+// scheduler's tick. Elsewhere it finds an idle core, or the peer that polls for our ACK and yields.
+void Progress::choose_cpus(Instant now) noexcept {
+  if (cpu_to_avoid_ == avoided_cpu_ || now < next_move_) return;
+  unpin_thread(avoided_cpu_ = cpu_to_avoid_);
+  next_move_ = now + kTimeBetweenMoves;
 }
 
 bool Progress::lease_holds(Instant now) const noexcept {
@@ -197,7 +208,10 @@ Instant Progress::take_turn(Instant now) noexcept {
 
   if (has_worked(activity)) {
     const bool is_bulk = activity.received + activity.sent >= kBulkPackets;
-    if (is_bulk || now - last_call_ > kProgramIsIdle) spin_until_ = now + kSpinTime;
+    const bool may_spin = is_bulk || now - last_call_ > kProgramIsIdle;
+    if (may_spin) spin_until_ = now + kSpinTime;
+    const bool program_spins = !may_spin && now >= armed_until_.load(kRelaxed);
+    cpu_to_avoid_ = program_spins ? poster_cpu_ : kNoCpu;
   }
   Instant deadline = now;
   if (now >= spin_until_) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 
+#include "base/scheduling.h"
 #include "base/spin_lock.h"
 #include "provider/datapath.h"
 
@@ -51,6 +52,7 @@ class Progress {
   void note_poll(Instant now) noexcept;
 
   void serve() noexcept;
+  void choose_cpus(Instant now) noexcept;
   bool lease_holds(Instant now) const noexcept;
   // Returns when the next turn is due.
   Instant take_turn(Instant now) noexcept;
@@ -67,16 +69,21 @@ class Progress {
   std::atomic<bool> is_leased_ = false;
   std::atomic<Instant> last_poll_{};
   std::atomic<Instant> no_lease_until_{};
+  std::atomic<Instant> armed_until_{};
   std::atomic<unsigned> fruitless_polls_ = 0;
 
   // Under the lock.
   Instant last_call_;
+  int poster_cpu_ = kNoCpu;
   unsigned steady_polls_ = 0;
   Instant thread_wakes_at_;  // In the past while the thread is awake, or has been woken.
 
   // The thread's.
   alignas(kCacheLine) std::atomic<bool> is_stopping_ = false;
   Instant spin_until_;
+  int cpu_to_avoid_ = kNoCpu;
+  int avoided_cpu_ = kNoCpu;
+  Instant next_move_;
   bool is_doorbell_ringing_ = false;
   std::vector<pollfd> waits_;
   std::optional<pthread_t> thread_;

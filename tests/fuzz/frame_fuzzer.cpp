@@ -23,6 +23,7 @@ void check_frame(ConstBytes bytes) {
   const auto again = parse_frame(built);
   require(again && again->path == frame->path && std::ranges::equal(again->packet, frame->packet),
           "the frame means the same");
+  if (frame->path.is_v1()) return;
   const auto id = verify_icrc_without_id(frame->path, {frame->flow.source_port}, frame->packet,
                                          load<Icrc>(&built[built.size() - kIcrcSize]));
   require(frame->packet.size() % 4 != 0 || id == frame->flow.ipv4_id, "the ICRC gives the ID");
@@ -46,6 +47,15 @@ void check_with_checksums_mended(std::vector<std::byte> bytes) {
   check_frame(bytes);
 }
 
+void check_with_v1_icrc_mended(std::vector<std::byte> bytes) {
+  constexpr size_t kHeadroom = sizeof(EthernetHeader) + sizeof(Grh);
+  if (bytes.size() < kHeadroom + sizeof(Bth) + kIcrcSize) return;
+  const ConstBytes packet(&bytes[kHeadroom], bytes.size() - kHeadroom - kIcrcSize);
+  store(&bytes[bytes.size() - kIcrcSize],
+        compute_icrc(load<Grh>(&bytes[sizeof(EthernetHeader)]), packet));
+  check_frame(bytes);
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -53,6 +63,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   check_frame(bytes);
   check_with_checksums_mended<Ipv4Header>({bytes.begin(), bytes.end()});
   check_with_checksums_mended<Ipv6Header>({bytes.begin(), bytes.end()});
+  check_with_v1_icrc_mended({bytes.begin(), bytes.end()});
   return 0;
 }
 

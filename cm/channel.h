@@ -36,6 +36,7 @@ class Channel {
     if (remark_) remark_(line);
   }
   ProcessId process() const { return process_; }
+  bool is_empty() const { return events_.empty(); }
   bool is_full() const { return events_.size() >= kMaxEvents; }
   wire::RunId run() const { return run_; }
   const netdev::View& view() const { return view_; }

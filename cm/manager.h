@@ -33,6 +33,7 @@ class Manager final : private Transport::Client {
   ChannelId open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark = {},
                          wire::RunId run = 0, ProcessId process = 0);
   void close_channel(ChannelId channel, Instant now);
+  bool has_events(ChannelId channel) const { return !channels_.at(channel).is_empty(); }
   std::optional<Delivery> take_event(ChannelId channel);
   void post_event(const Id& id, Event event);
 

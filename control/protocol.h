@@ -178,6 +178,7 @@ struct CmCommand {
   static constexpr Type kType = Type::kCmCommand;
   uint32_t channel = 0;
   uint32_t code = 0;
+  Flag yields_to_events;  // It then fails with EAGAIN while any waits on the channel.
 
   // The answer to a query that librdmacm is likely to make next. It holds until any other command.
   struct Foreseen {

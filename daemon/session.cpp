@@ -164,6 +164,9 @@ Message Session::run_cm_command(Message& request) {
   }
   const bool is_event = command.code == RDMA_USER_CM_CMD_GET_EVENT;
   if (!is_event) fabric_.follow_host();
+  if (command.yields_to_events && fabric_.manager().has_events(command.channel)) {
+    fail(EAGAIN, "an event is waiting");
+  }
   auto reply = cm::ucma::execute(fabric_.manager(), command.channel, command.code,
                                  request.tail<CmCommand>(), Clock::now());
   std::vector<CmCommand::Foreseen> foreseen;

@@ -63,7 +63,7 @@ int CmFile::write(int fd, ConstBytes data) {
   if (data.size() < sizeof header + header.in) return EINVAL;
   const ConstBytes command = data.subspan(sizeof header, header.in);
   if (header.cmd == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command, header.out);
-  if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) reader_.let_settle(fd);
+  if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) return destroy_id(fd, command, header.out);
   return execute(header.cmd, command, header.out);
 }
 
@@ -80,8 +80,19 @@ int CmFile::get_event(int fd, ConstBytes command, size_t response_room) {
   }
 }
 
-Message CmFile::make_request(uint32_t code, ConstBytes command) const {
-  const CmCommand request{channel_, code};
+// An event may come between our wait for the reader and the daemon's turn, so the daemon looks too.
+int CmFile::destroy_id(int fd, ConstBytes command, size_t response_room) {
+  const Instant give_up = Clock::now() + CmReader::kPatience;
+  for (;;) {
+    const bool yields_to_events = reader_.let_settle(fd, give_up);
+    const int error =
+        execute(RDMA_USER_CM_CMD_DESTROY_ID, command, response_room, yields_to_events);
+    if (error != EAGAIN || !yields_to_events) return error;
+  }
+}
+
+Message CmFile::make_request(const CmCommand& request, ConstBytes command) const {
+  const uint32_t code = request.code;
   Message message = Message::of(request, command);
   if (code == RDMA_USER_CM_CMD_SET_OPTION) message = with_option_value(request, command);
   if (code == RDMA_USER_CM_CMD_MIGRATE_ID) {
@@ -134,9 +145,10 @@ bool CmFile::answer_from_foresight(uint32_t code, ConstBytes command, size_t res
   return true;
 }
 
-int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room) noexcept try {
+int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room,
+                    bool yields_to_events) noexcept try {
   if (answer_from_foresight(code, command, response_room)) return 0;
-  const Message reply = exchange(code, make_request(code, command));
+  const Message reply = exchange(code, make_request({channel_, code, yields_to_events}, command));
   const size_t size = reply.fixed<CmCommand::Reply>().response_size;
   const ConstBytes response = reply.tail<CmCommand::Reply>().first(size);
   if (size > 0)

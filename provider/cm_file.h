@@ -24,10 +24,12 @@ class CmFile final : public File {
 
  private:
   int get_event(int fd, ConstBytes command, size_t response_room);
-  control::Message make_request(uint32_t code, ConstBytes command) const;
+  int destroy_id(int fd, ConstBytes command, size_t response_room);
+  control::Message make_request(const control::CmCommand& request, ConstBytes command) const;
   control::Message exchange(uint32_t code, const control::Message& request);
   bool answer_from_foresight(uint32_t code, ConstBytes command, size_t response_room);
-  int execute(uint32_t code, ConstBytes command, size_t response_room) noexcept;
+  int execute(uint32_t code, ConstBytes command, size_t response_room,
+              bool yields_to_events = false) noexcept;
 
   control::Client& daemon_;
   uint32_t channel_;

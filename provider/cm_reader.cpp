@@ -4,30 +4,26 @@
 #include "base/scheduling.h"
 
 namespace softrnic::provider {
-namespace {
-
-constexpr Duration kReaderPatience = 100ms;
-
-}  // namespace
 
 void CmReader::begin_fetch() noexcept {
   thread_ = ::gettid();
   busy_until_ = kNever;
 }
 
-void CmReader::end_fetch() noexcept { busy_until_ = Clock::now() + kReaderPatience; }
+void CmReader::end_fetch() noexcept { busy_until_ = Clock::now() + kPatience; }
 
-void CmReader::let_settle(int fd) const noexcept {
+bool CmReader::let_settle(int fd, Instant give_up) const noexcept {
   const pid_t thread = thread_;
-  if (thread == 0 || thread == ::gettid() || (::fcntl(fd, F_GETFL) & O_NONBLOCK) != 0) return;
+  if (thread == 0 || thread == ::gettid() || (::fcntl(fd, F_GETFL) & O_NONBLOCK) != 0) return false;
   std::array<pollfd, 1> events{{{fd, POLLIN}}};
-  for (const Instant give_up = Clock::now() + kReaderPatience; Clock::now() < give_up;) {
+  while (Clock::now() < give_up) {
     if (sys::poll_until(events, {}) <= 0) {
       const Instant until = busy_until_;
-      if (until != kNever && (Clock::now() >= until || !is_runnable(thread))) return;
+      if (until != kNever && (Clock::now() >= until || !is_runnable(thread))) return true;
     }
     sys::poll_until({}, Clock::now() + 50us);
   }
+  return false;
 }
 
 }  // namespace softrnic::provider

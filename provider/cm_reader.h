@@ -15,12 +15,15 @@ namespace softrnic::provider {
 // has these races too, but an event takes it far less time than it takes us.
 class CmReader {
  public:
+  static constexpr Duration kPatience = 100ms;
+
   // Around each attempt to take an event.
   void begin_fetch() noexcept;
   void end_fetch() noexcept;
 
-  // For another thread: waits, briefly, until the reader of a blocking channel has gone to sleep.
-  void let_settle(int fd) const noexcept;
+  // For another thread: waits until the reader of a blocking channel has gone to sleep. Returns
+  // false if there is no such reader, or time is up.
+  bool let_settle(int fd, Instant give_up) const noexcept;
 
  private:
   std::atomic<pid_t> thread_ = 0;

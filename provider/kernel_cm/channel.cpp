@@ -74,7 +74,8 @@ int Channel::write(int fd, ConstBytes data) try {
     watch(fd, kernel_.get(), EPOLL_CTL_MOD);  // The kernel wakes nobody for the events it moves.
     return error;
   }
-  if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) reader_.let_settle(fd);
+  if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID)
+    reader_.let_settle(fd, Clock::now() + CmReader::kPatience);
   return execute(command);
 } catch (const std::exception&) {
   return errno_from_current_exception();

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <fstream>
 #include <future>
+#include <latch>
 #include <numeric>
 #include <optional>
 #include <thread>
@@ -441,6 +442,37 @@ TEST_F(Rdmacm, EachOfSeveralWaitersGetsOneEvent) {
   }
   for (const Waiter& waiter : waiters) EXPECT_EQ(waiter.join(), 0);
   EXPECT_FALSE(is_readable(clients->fd));
+}
+
+TEST_F(Rdmacm, DestroyingAnIdStrandsNoThreadThatHasPolledItsEvent) {
+  rdma_cm_id* listener = listen();
+  for (int round = 0; round < 50; ++round) {
+    rdma_cm_id* active = aim_at(listener);
+    must(rdma_connect(active, nullptr));
+    rdma_cm_id* passive = take_request().id;
+    must(rdma_accept(passive, nullptr));
+    std::latch is_established(1);
+    std::atomic<bool> is_over = false;
+    auto reader = std::async([&] {
+      take(clients, RDMA_CM_EVENT_ESTABLISHED);
+      is_established.count_down();
+      for (rdma_cm_event* event = nullptr; !is_over;) {
+        if (!is_readable(clients->fd, 1)) continue;
+        must(rdma_get_cm_event(clients, &event));
+        rdma_ack_cm_event(event);
+      }
+    });
+    take(passive, RDMA_CM_EVENT_ESTABLISHED);
+    is_established.wait();
+    auto peer = std::async([&] { must(rdma_disconnect(passive)); });
+    destroy(active);
+    is_over = true;
+    peer.get();
+    destroy(passive);
+    if (reader.wait_for(10s) == std::future_status::ready) continue;
+    must(rdma_resolve_addr(create(clients), nullptr, Address("127.0.0.1"), kPatienceMs));
+    FAIL() << "in round " << round;
+  }
 }
 
 }  // namespace

@@ -16,3 +16,8 @@ def test_bindv6only_is_the_default_of_afonly(lab, suite):
     host = lab.host()
     host.sh('echo 1 >/proc/sys/net/ipv6/bindv6only')
     assert '[       OK ]' in host.softrnic().run([suite, '--gtest_filter=*Afonly*']).stdout
+
+
+def test_a_destroy_that_races_a_tcp_close_strands_no_thread(lab, suite):
+    iwarp = lab.any_host().softrnic('transport=iwarp')
+    assert '[       OK ]' in iwarp.run([suite, '--gtest_filter=*StrandsNoThread*']).stdout

@@ -136,7 +136,7 @@ soak | "soak "[1-9]*)
 fuzz | "fuzz "[1-9]*)
   install_missing "${build_packages[@]}" clang-19 libclang-rt-19-dev
   build asan
-  SOFTRNIC_FUZZ_SECONDS=${2-600} ctest --preset asan --tests-regex '^fuzz\.'
+  SOFTRNIC_FUZZ_SEED=0 SOFTRNIC_FUZZ_SECONDS=${2-600} ctest --preset asan --tests-regex '^fuzz\.'
   ;;
 lint)
   install_missing "${build_packages[@]}" "${lint_packages[@]}"

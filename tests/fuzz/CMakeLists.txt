@@ -9,6 +9,7 @@ add_custom_command(TARGET write_seeds POST_BUILD
                            ${CMAKE_CURRENT_BINARY_DIR}/corpus)
 
 # Each fuzzer adds what it finds to its corpus, and leaves an input that fails beside itself.
+# The seed is fixed so that a test run can be repeated; 0 asks for a new one.
 function(softrnic_fuzzer name)
   add_executable(${name}_fuzzer ${name}_fuzzer.cpp)
   target_link_libraries(${name}_fuzzer PRIVATE ${ARGN})
@@ -17,7 +18,8 @@ function(softrnic_fuzzer name)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/corpus/${name})
   add_test(NAME fuzz.${name}
            COMMAND sh -c "./${name}_fuzzer -max_total_time=\${SOFTRNIC_FUZZ_SECONDS:-15} \
--max_len=8192 -timeout=30 -verbosity=0 -print_funcs=0 -print_final_stats=1 corpus/${name}")
+-seed=\${SOFTRNIC_FUZZ_SEED:-1} -max_len=8192 -timeout=30 -verbosity=0 -print_funcs=0 \
+-print_final_stats=1 corpus/${name}")
   set_tests_properties(fuzz.${name} PROPERTIES
                        LABELS fuzz TIMEOUT 0 ENVIRONMENT SOFTRNIC_LOG=off)
 endfunction()

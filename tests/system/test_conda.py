@@ -8,6 +8,7 @@ from applications import MPI_OPTIONS, host_with_address, mpi_on_one_host, ucx_pe
 from programs import pair, pingpong, rping
 
 MICROMAMBA = shutil.which('micromamba')
+FENCE = 'UCX_FENCE_MODE=ep_based'  # The default one READs with a key that only mlx5's devices have.
 
 
 @pytest.fixture(scope='module')
@@ -46,8 +47,8 @@ def test_the_cm(host, transport):
 @pytest.mark.parametrize('transports', ['rc_verbs,ud_verbs', 'ud_verbs'])
 @pytest.mark.parametrize('test', ['tag_lat', 'ucp_put_bw', 'ucp_get', 'ucp_fadd'])
 def test_ucx(host, transports, test):
-    ucx_perftest(host.softrnic(), host.softrnic(), '10.9.0.1', f'-t {test}', f'UCX_TLS={transports}')
+    ucx_perftest(host.softrnic(), host.softrnic(), '10.9.0.1', f'-t {test}', f'UCX_TLS={transports} {FENCE}')
 
 
 def test_open_mpi(host):
-    mpi_on_one_host(host, MPI_OPTIONS)
+    mpi_on_one_host(host, f'{MPI_OPTIONS} -x {FENCE}')

@@ -25,8 +25,8 @@ build_packages=(build-essential cmake ninja-build pkg-config libibverbs-dev libr
 demo_packages=(ibverbs-utils rdmacm-utils perftest iproute2 ethtool)
 test_packages=(python3-pytest python3-pyverbs infiniband-diags nftables tcpdump tshark qperf fio procps
   ucx-utils libfabric-bin openmpi-bin libopenmpi-dev tgt qemu-utils qemu-block-extra)
-slow_test_packages=(clang-19 libclang-rt-19-dev llvm-19 qemu-system-x86 cpio kmod zstd xz-utils git file
-  debootstrap groff-base)
+vm_packages=(qemu-system-x86 cpio kmod zstd xz-utils)
+slow_test_packages=("${vm_packages[@]}" clang-19 libclang-rt-19-dev llvm-19 git file debootstrap groff-base)
 lint_packages=(clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck flake8 mypy git
   libopenmpi-dev)
 bench_packages=(python3 iperf3 qperf ucx-utils nftables)
@@ -144,6 +144,7 @@ lint)
   ;;
 bench | "bench "*)
   install_missing "${build_packages[@]}" "${demo_packages[@]}" "${bench_packages[@]}"
+  [[ " $* " != *" --vm "* ]] || install_missing "${vm_packages[@]}"
   build dev benchmarks
   PATH=$PWD/build/dev/bin:$PWD/build/dev/bench:$PATH /usr/bin/python3 -B bench/main.py "${@:2}"
   ;;

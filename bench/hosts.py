@@ -47,10 +47,11 @@ class Path:
             return output_of(*self.client, *client.split())
 
     def _wait_for_listener(self, server: 'subprocess.Popen[bytes]', port: int) -> None:
-        look = 'ss -ltn; rdma resource show cm_id; softrnic stat --json | grep \'"port"\'; true'
-        place = self.server[:self.server.index('softrnic')] if 'softrnic' in self.server else self.server
+        place, ids = self.server, 'rdma resource show cm_id | grep LISTEN'
+        if 'softrnic' in place:
+            place, ids = place[:place.index('softrnic')], 'softrnic stat --json | grep \'"port"\''
         give_up = time.monotonic() + PATIENCE
-        while str(port) not in output_of(*place, 'sh', '-c', look):
+        while str(port) not in output_of(*place, 'sh', '-c', f'ss -ltn; {ids}; true'):
             if server.poll() is not None or time.monotonic() > give_up:
                 server.kill()
                 raise subprocess.SubprocessError(
@@ -84,6 +85,14 @@ def network(wiring: str) -> Iterator[Path]:
         yield APART
     finally:
         shell('ip -all netns delete')
+
+
+@contextlib.contextmanager
+def without(driver: str) -> Iterator[None]:
+    """For the reference VM. A wildcard listener listens on siw too, which would take our TCP port."""
+    shell(f'rdma link delete {driver}0')
+    yield
+    shell(f'rdma link add {driver}0 type {driver} netdev eth0')
 
 
 def veth(mtu: int = 1500) -> contextlib.AbstractContextManager[Path]:

@@ -17,6 +17,7 @@ import table
 
 ISOLATED = 'SOFTRNIC_BENCH_ISOLATED'
 HERE = pathlib.Path(__file__).resolve()
+REFVM = str(HERE.parents[1] / 'tests/system/refvm')
 Row = dict[str, Any]
 
 
@@ -47,9 +48,9 @@ def rows_from_guest(driver: str, rounds: int) -> list[Row]:
     print(f'booting the reference VM with {driver}', file=sys.stderr)
     command = f'PATH={os.environ["PATH"]} /usr/bin/python3 -B {HERE} --json --guest {driver} --rounds {rounds}'
     with hosts.veth():
-        return list(json.loads(hosts.output_of(str(HERE.parents[1] / 'tests/system/refvm'), '-n', 'switch', '-d',
-                                               driver, '-s', str(HERE.parents[1]),
-                                               '-t', '280', '-q', '-smp 2', f'{command} 2>/dev/null'))['rows'])
+        printed = hosts.output_of(REFVM, '-n', 'switch', '-d', driver, '-s', str(HERE.parents[1]), '-t', '280',
+                                  '-q', '-smp 2', f'{command} 2>/tmp/progress || {{ tail /tmp/progress; false; }}')
+    return list(json.loads(printed)['rows'])
 
 
 def isolate() -> None:
@@ -84,6 +85,8 @@ def parse_options() -> Options:
 
 
 def main(options: Options) -> None:
+    if options.vm:
+        subprocess.run([REFVM, '-p'], check=True)
     if not options.guest:
         isolate()
     if options.chart:

@@ -132,6 +132,9 @@ def in_guest(driver: str) -> Iterator[Comparison]:
     def microseconds(path: Path) -> float:
         return programs.rdma_microseconds(path, 'send', 1000)
 
-    yield ours.row('ib_write_bw 64 KiB', gigabits, Baseline(driver, 'Gbit/s', lambda _: gigabits(kernels)),
-                   3 if driver == 'rxe' else 1)
-    yield ours.row('ib_send_lat 8 B', microseconds, Baseline(driver, 'us', lambda _: microseconds(kernels)), 1)
+    def row(measure: str, figure: Figure, unit: str, target: float) -> Comparison:
+        alone = hosts.without(driver)(figure)
+        return ours.row(measure, alone, Baseline(driver, unit, lambda _: figure(kernels)), target)
+
+    yield row('ib_write_bw 64 KiB', gigabits, 'Gbit/s', 3 if driver == 'rxe' else 1)
+    yield row('ib_send_lat 8 B', microseconds, 'us', 1)

@@ -59,8 +59,8 @@ class Path:
             time.sleep(0.01)
 
 
-def output_of(*command: str) -> str:
-    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+def output_of(*command: str, patience: float | None = PATIENCE) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, timeout=patience)
     if result.returncode != 0:
         raise subprocess.SubprocessError(f'{" ".join(command)} failed: {result.stdout[-300:]}{result.stderr}')
     return result.stdout
@@ -72,6 +72,12 @@ def shell(script: str) -> str:
 
 LOOPBACK = Path((), (), '127.0.0.1')
 APART = Path(('ip', 'netns', 'exec', 'one'), ('ip', 'netns', 'exec', 'two'), '10.9.0.1')
+
+
+@contextlib.contextmanager
+def loopback(tuning: str = '') -> Iterator[Path]:
+    shell(tuning)
+    yield LOOPBACK
 
 
 @contextlib.contextmanager

@@ -48,8 +48,9 @@ def rows_from_guest(driver: str, rounds: int) -> list[Row]:
     print(f'booting the reference VM with {driver}', file=sys.stderr)
     command = f'PATH={os.environ["PATH"]} /usr/bin/python3 -B {HERE} --json --guest {driver} --rounds {rounds}'
     with hosts.veth():
-        printed = hosts.output_of(REFVM, '-n', 'switch', '-d', driver, '-s', str(HERE.parents[1]), '-t', '280',
-                                  '-q', '-smp 2', f'{command} 2>/tmp/progress || {{ tail /tmp/progress; false; }}')
+        printed = hosts.output_of(REFVM, '-n', 'switch', '-d', driver, '-s', str(HERE.parents[1]), '-t', '1800',
+                                  '-q', '-smp 2', f'{command} 2>/tmp/progress || {{ tail /tmp/progress; false; }}',
+                                  patience=None)
     return list(json.loads(printed)['rows'])
 
 

@@ -61,7 +61,7 @@ def on(name: str, site: Site, spec: str) -> Setting:
 
 
 def host_only() -> Iterator[Comparison]:
-    host = on('host-only', lambda: contextlib.nullcontext(hosts.LOOPBACK), 'name=roce0')
+    host = on('host-only', hosts.loopback, 'name=roce0')
     yield host.latency('send', 0.2)
     yield host.latency('send', 2, Baseline('UCX tag_lat', 'us', programs.ucx_microseconds))
     yield from (host.latency(operation, 0.5) for operation in ('write', 'read'))
@@ -121,20 +121,20 @@ def captures() -> Iterator[Comparison]:
 
 
 def in_guest(driver: str) -> Iterator[Comparison]:
-    """For the inside of the reference VM, where the kernel's device has eth0 and ours the loopback."""
-    kernels = Path((), (), '192.0.2.2')
-    transport = {'rxe': 'roce', 'siw': 'iwarp'}[driver]
-    ours = on(f'in the VM, {transport}', lambda: contextlib.nullcontext(hosts.LOOPBACK), f'transport={transport}')
+    """For the inside of the reference VM. The kernel's device talks to itself through eth0's address."""
+    if driver == 'rxe':
+        yield from beside(driver, on('VM, host-only', hosts.loopback, 'name=roce0'), 3)
+        yield from beside(driver, on('VM, UDP, veth 1500', hosts.veth, 'netdev=net0'), 3)
+        return
+    for crc in 1, 0:
+        site = functools.partial(hosts.loopback, f'echo {crc} >/sys/module/siw/parameters/mpa_crc_required')
+        yield from beside(driver, on(f'VM, iWARP, crc={crc}', site, f'transport=iwarp,crc={crc}'), 1)
 
-    def gigabits(path: Path) -> float:
-        return programs.rdma_gigabits(path, count=500)
 
-    def microseconds(path: Path) -> float:
-        return programs.rdma_microseconds(path, 'send', 1000)
-
+def beside(driver: str, ours: Setting, bandwidth_target: float) -> Iterator[Comparison]:
     def row(measure: str, figure: Figure, unit: str, target: float) -> Comparison:
-        alone = hosts.without(driver)(figure)
-        return ours.row(measure, alone, Baseline(driver, unit, lambda _: figure(kernels)), target)
+        baseline = Baseline(driver, unit, lambda _: figure(Path((), (), '192.0.2.2')))
+        return ours.row(measure, hosts.without(driver)(figure), baseline, target)
 
-    yield row('ib_write_bw 64 KiB', gigabits, 'Gbit/s', 3 if driver == 'rxe' else 1)
-    yield row('ib_send_lat 8 B', microseconds, 'us', 1)
+    yield row('ib_write_bw 64 KiB', lambda path: programs.rdma_gigabits(path, count=1000), 'Gbit/s', bandwidth_target)
+    yield row('ib_send_lat 8 B', lambda path: programs.rdma_microseconds(path, 'send', 5000), 'us', 1)

@@ -33,8 +33,9 @@ def test_a_second_process_finds_an_exclusive_port_busy_until_the_first_is_killed
 
 
 def test_two_queues_both_carry_traffic(lab):
+    """A QP's number is random and picks its queue, so it takes many to be sure of both."""
     server, client = over_memif(lab, 'queues=2,')
-    perftest(server, client, 'ib_write_bw -x 0 -q 4', SERVER, iterations=50)
+    perftest(server, client, 'ib_write_bw -x 0 -q 48', SERVER, iterations=50)
     for end in server, client:
         queues = device_of(end)['queues']
         assert len(queues) == 2 and all(min(queue['tx_packets'], queue['rx_packets']) > 50 for queue in queues)

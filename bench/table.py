@@ -105,7 +105,9 @@ def links() -> Iterator[Comparison]:
     yield iwarp.latency('send', 0.5)
     lossy = on('UDP, 1% loss', hosts.bridged, 'netdev=net0')
     yield lossy.row('ib_write_bw 64 KiB', with_loss, lossy.itself('no loss', single_frames), 0.3)
-    shaper = f'tc -n switch qdisc add dev one root tbf rate {LINK_GIGABITS}gbit burst 64k latency 5ms'
+    # A veth delivers on whichever core ran the shaper, and so reorders, unless it is told one core.
+    shaper = f'''tc -n switch qdisc add dev one root tbf rate {LINK_GIGABITS}gbit burst 64k latency 5ms
+                 ip netns exec one sh -c 'echo 1 >/sys/class/net/net0/queues/rx-0/rps_cpus' '''
     slow = on('UDP, tbf', lambda: hosts.bridged(shaper), 'netdev=net0')
     yield slow.row('four senders, in all', lambda path: sum(programs.rdma_gigabits_at_once(path, 4)),
                    Baseline('the link', 'Gbit/s', lambda _: LINK_GIGABITS), 0.85)

@@ -131,7 +131,8 @@ void Requester::on_deadline(Instant link_moved_at) noexcept {
     qp_.count(Counter::kTimeouts);
     retry();
   } else if (awaits_answer()) {
-    window_.on_loss();
+    if (recovering_ && !window_.is_probing()) window_.on_loss();  // What we resent is lost too.
+    window_.probe();
     go_back();
   }
 }

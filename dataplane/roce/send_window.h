@@ -16,12 +16,13 @@ class SendWindow {
     return {kInitial, std::min(kMaxBytes / mtu, 512U)};
   }
 
-  uint32_t packets() const noexcept { return size_; }
+  uint32_t packets() const noexcept { return is_probing_ ? 1 : size_; }
 
   // Nothing paces the responses to a READ request, so a long READ is asked for in parts.
   uint32_t packets_per_read() const noexcept { return limit_ == kLossless ? 1U << 16 : 64; }
 
   void on_acknowledged(uint32_t packets) noexcept {
+    is_probing_ = false;
     if (size_ == limit_) return;
     if (size_ < threshold_) {
       size_ = std::min(size_ + packets, threshold_);
@@ -34,7 +35,12 @@ class SendWindow {
     }
   }
 
+  // Silence may only mean that the peer was off its core. One packet finds out, at no other cost.
+  void probe() noexcept { is_probing_ = true; }
+  bool is_probing() const noexcept { return is_probing_; }
+
   void on_loss() noexcept {
+    is_probing_ = false;
     if (limit_ != kLossless) threshold_ = size_ = std::max(size_ / 2, kSmallest);
   }
 
@@ -50,6 +56,7 @@ class SendWindow {
   uint32_t threshold_;
   uint32_t limit_;
   uint32_t credit_ = 0;
+  bool is_probing_ = false;
 };
 
 }  // namespace softrnic::roce

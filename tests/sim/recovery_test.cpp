@@ -346,6 +346,20 @@ TEST(Timeout, ALostLastPacketIsProbedForLongBeforeTheTimeout) {
   EXPECT_EQ(client.completions(), all_succeeded(1));
 }
 
+TEST(Timeout, APeerThatIsOffItsCoreGetsOnePacketForEachProbe) {
+  constexpr unsigned kWrites = 20;
+  Testbed net;
+  auto [client, server] = net.connect_rc({.timeout = 20, .retry_count = 0});
+  server.host().port().set_paused(true);
+  for (unsigned id = 0; id < kWrites; ++id) client.post({id, IBV_WR_RDMA_WRITE});
+  net.run_for(100ms);  // Long enough for two.
+  EXPECT_EQ(client.sent().size(), kWrites + 2);
+  server.host().port().set_paused(false);
+  ASSERT_TRUE(net.run_until_idle());
+
+  EXPECT_EQ(client.completions(), all_succeeded(kWrites));
+}
+
 TEST(Timeout, ALocalPeerThatIsStoppedUsesUpNoRetries) {
   Testbed net;
   auto [client, server] = net.connect_loopback({.retry_count = 0});

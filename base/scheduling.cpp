@@ -48,26 +48,28 @@ SignalsBlocked::SignalsBlocked() noexcept {
   ::pthread_sigmask(SIG_SETMASK, &blocked, &before_);
 }
 
-void look_briefly(int fd) noexcept {
-  constexpr Duration kLook = 50us;
+Instant Yielder::yield(Instant now) noexcept {
   constexpr Duration kLostSlice = 1ms;
   constexpr Duration kShortestPause = 10ms;
   constexpr Duration kLongestPause = 1s;
-  static std::atomic<Instant> paused_until;
-  static std::atomic<Duration> pause = kShortestPause;
+  ::sched_yield();
+  const Instant back = Clock::now();
+  if (back - now < kLostSlice) return back;
 
-  const Instant start = Clock::now();
-  if (start < paused_until.load()) return;
+  const bool is_still_busy = now - paused_until_.load() < kShortestPause;
+  pause_ = is_still_busy ? std::min(4 * pause_.load(), kLongestPause) : kShortestPause;
+  paused_until_ = back + pause_.load();
+  return back;
+}
+
+void look_briefly(int fd) noexcept {
+  constexpr Duration kLook = 50us;
+  static Yielder yielder;
   std::array<pollfd, 1> input{{{fd, POLLIN}}};
-  Instant now = start;
-  for (; now - start < kLook && sys::poll_until(input, {}) == 0; now = Clock::now())
-    ::sched_yield();
-  if (now - start < kLostSlice) return;
-
-  // A yield to a thread that spins costs a whole time slice, and then no core is idle anyway.
-  const bool is_still_busy = start - paused_until.load() < kShortestPause;
-  pause = is_still_busy ? std::min(4 * pause.load(), kLongestPause) : kShortestPause;
-  paused_until = now + pause.load();
+  const Instant start = Clock::now();
+  for (Instant now = start; now - start < kLook && yielder.pays(now); now = yielder.yield(now)) {
+    if (sys::poll_until(input, {}) != 0) return;
+  }
 }
 
 bool is_runnable(pid_t thread) noexcept {

@@ -2,7 +2,10 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
+
+#include "base/time.h"
 
 namespace softrnic {
 
@@ -25,6 +28,19 @@ class SignalsBlocked {
 
  private:
   sigset_t before_{};
+};
+
+// Yielding is the cheapest way to wait for a thread that may need our core. But a yield to one that
+// only spins costs a whole time slice, after which it is better to sleep for a while.
+class Yielder {
+ public:
+  bool pays(Instant now) const noexcept { return now >= paused_until_.load(); }
+  // Returns the time afterwards.
+  Instant yield(Instant now) noexcept;
+
+ private:
+  std::atomic<Instant> paused_until_{};
+  std::atomic<Duration> pause_{};
 };
 
 // Before a sleep on input that is due at once: waking an idle core takes longer than most answers

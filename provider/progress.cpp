@@ -31,6 +31,8 @@ constexpr Duration kDrainPatience = 10ms;
 
 // With more pollers than cores, the peer that we wait for may be waiting for this core.
 constexpr unsigned kPollsPerYield = 128;
+constexpr unsigned kPollsPerYieldOnSharedCore = 8;
+constexpr Duration kLongestIdleYield = 2us;  // One that finds nobody waiting.
 
 bool has_worked(const queue::Engine::Activity& activity) {
   return activity.received + activity.sent > 0 || activity.has_more;
@@ -126,9 +128,18 @@ void Progress::on_empty_poll() noexcept {
     is_fruitless = !has_worked(activity);
     leave(activity, now);
   }
+  yield_now_and_then(is_fruitless);
+}
+
+void Progress::yield_now_and_then(bool is_fruitless) noexcept {
   const unsigned polls = is_fruitless ? fruitless_polls_.load(kRelaxed) + 1 : 0;
-  fruitless_polls_.store(polls % kPollsPerYield, kRelaxed);
-  if (polls == kPollsPerYield) ::sched_yield();
+  const bool is_due =
+      polls >= (shares_core_.load(kRelaxed) ? kPollsPerYieldOnSharedCore : kPollsPerYield);
+  fruitless_polls_.store(is_due ? 0 : polls, kRelaxed);
+  if (!is_due) return;
+  const Instant before = Clock::now();
+  ::sched_yield();
+  shares_core_.store(Clock::now() - before > kLongestIdleYield, kRelaxed);
 }
 
 void Progress::note_poll(Instant now) noexcept {
@@ -182,7 +193,8 @@ void Progress::serve() noexcept {
 // scheduler's tick. Elsewhere it finds an idle core, or the peer that polls for our ACK and yields.
 void Progress::choose_cpus(Instant now) noexcept {
   if (cpu_to_avoid_ == avoided_cpu_ || now < next_move_) return;
-  unpin_thread(avoided_cpu_ = cpu_to_avoid_);
+  avoided_cpu_ = cpu_to_avoid_;
+  unpin_thread(avoided_cpu_);
   next_move_ = now + kTimeBetweenMoves;
 }
 

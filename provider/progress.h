@@ -50,6 +50,7 @@ class Progress {
   void leave(Activity activity, Instant now) noexcept;
   Instant next_due(const Activity& activity, Instant now) const noexcept;
   void note_poll(Instant now) noexcept;
+  void yield_now_and_then(bool is_fruitless) noexcept;
 
   void serve() noexcept;
   void choose_cpus(Instant now) noexcept;
@@ -71,6 +72,7 @@ class Progress {
   std::atomic<Instant> no_lease_until_{};
   std::atomic<Instant> armed_until_{};
   std::atomic<unsigned> fruitless_polls_ = 0;
+  std::atomic<bool> shares_core_ = false;
 
   // Under the lock.
   Instant last_call_;

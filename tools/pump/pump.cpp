@@ -1,7 +1,7 @@
 #include "tools/pump/pump.h"
 
 #include <mutex>
-#include "base/scheduling.h"
+
 #include "control/device_spec.h"
 #include "control/pump_protocol.h"
 #include "dataplane/wire/packet.h"
@@ -15,7 +15,9 @@ using link::LinkKind;
 using link::Traffic;
 
 constexpr Duration kChoresInterval = 200us;
+// How long to look for more packets: the longer time while others can have the core meanwhile.
 constexpr Duration kSpinTime = 20us;
+constexpr Duration kYieldingSpinTime = 300us;
 constexpr Duration kLongestNap = 1ms;
 constexpr Duration kFarewell = 500ms;
 
@@ -70,7 +72,11 @@ void Pump::run() {
   ask_for_prompt_wakeups();
   take_message();  // The interfaces, without which no packet has a way.
   while (!is_dismissed_) {
-    if (const auto deadline = take_turn()) wait(*deadline);
+    if (const auto deadline = take_turn()) {
+      wait(*deadline);
+    } else if (const Instant now = Clock::now(); is_idle_ && yielder_.pays(now)) {
+      yielder_.yield(now);
+    }
   }
   const std::lock_guard lock(lock_);
   for (const Instant give_up = Clock::now() + kFarewell; Clock::now() < give_up;) {
@@ -87,10 +93,12 @@ std::optional<Instant> Pump::take_turn() {
     borrowed_polls_ = 0;
     borrowed_polls_lapse_ = now + kLongestNap;
   }
-  if (move_packets() > 0) last_packet_ = now;
+  is_idle_ = move_packets() == 0;
+  if (!is_idle_) last_packet_ = now;
   const Duration idle = now - last_packet_;
-  if (idle < kSpinTime && now < next_chores_) return std::nullopt;
-  if (idle < kSpinTime) return std::min(now, queue_.maintain(now));
+  const bool spins = idle < (yielder_.pays(now) && !is_borrowed_ ? kYieldingSpinTime : kSpinTime);
+  if (spins && now < next_chores_) return std::nullopt;
+  if (spins) return std::min(now, queue_.maintain(now));
 
   // A port that cannot wake us is looked at less often the longer it has been quiet.
   Instant deadline = is_borrowed_ ? now + kLongestNap : kNever;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/scheduling.h"
 #include "control/message.h"
 #include "dataplane/link/dpdk/dpdk_link.h"
 #include "dataplane/link/ring_link.h"
@@ -52,7 +53,9 @@ class Pump {
   link::dpdk::DpdkLink queue_;
   ToWire to_wire_{*this};
   ToRings to_rings_{*this};
+  Yielder yielder_;
   Instant last_packet_;
+  bool is_idle_ = false;  // In the last turn.
   Instant next_chores_;
   unsigned borrowed_polls_ = 0;
   Instant borrowed_polls_lapse_;

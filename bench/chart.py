@@ -1,23 +1,25 @@
 """Bandwidth over message size, as SVG."""
 import math
+import statistics
 
 import hosts
 import programs
 
 SIZES = [4 ** power for power in range(3, 11)]
 LEFT, TOP, WIDTH, HEIGHT = 60, 30, 520, 280
-LOWEST, DECADES = 0.1, 3
+LOWEST, DECADES = 0.1, 4
 
 
-def measure() -> dict[str, list[float]]:
+def measure(rounds: int) -> dict[str, list[float]]:
     series: dict[str, list[float]] = {}
     with hosts.veth() as veth:
         for name, path, spec in ('loopback', hosts.LOOPBACK, 'name=roce0'), ('veth', veth, 'netdev=net0'):
             for size in SIZES:
                 count = min(200_000, (1 << 30) // size)
-                series.setdefault(f'ib_write_bw, {name}', []).append(
-                    programs.rdma_gigabits(path.softrnic(spec), 'write', count, f'-R -s {size}'))
-                series.setdefault(f'iperf3, {name}', []).append(programs.tcp_gigabits(path, f'-l {size}'))
+                turns = [(programs.rdma_gigabits(path.softrnic(spec), 'write', count, f'-R -s {size}'),
+                          programs.tcp_gigabits(path, f'-l {size}')) for _ in range(rounds)]
+                for program, figures in zip(('ib_write_bw', 'iperf3'), zip(*turns)):
+                    series.setdefault(f'{program}, {name}', []).append(statistics.median(figures))
     return series
 
 

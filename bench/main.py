@@ -91,7 +91,7 @@ def main(options: Options) -> None:
     if not options.guest:
         isolate()
     if options.chart:
-        options.chart.write_text(chart.draw(chart.measure()))
+        options.chart.write_text(chart.draw(chart.measure(options.rounds)))
         return
     comparisons = table.in_guest(options.guest) if options.guest else [
         *table.host_only(), *table.links(), *table.captures()]

@@ -86,7 +86,7 @@ def parse_options() -> Options:
 
 
 def main(options: Options) -> None:
-    if options.vm:
+    if options.vm and ISOLATED not in os.environ:
         subprocess.run([REFVM, '-p'], check=True)
     if not options.guest:
         isolate()

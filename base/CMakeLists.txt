@@ -1,5 +1,5 @@
 softrnic_layer(base
-  SOURCES error.cpp event_token.cpp fault_guard.cpp log.cpp phrase.cpp scheduling.cpp
+  SOURCES error.cpp event_token.cpp log.cpp phrase.cpp scheduling.cpp
   USES fmt::fmt Threads::Threads)
 
 # Clang and the GCC that built libfmt mangle its vformat_to differently, so base brings a copy.

@@ -7,7 +7,7 @@ target_link_libraries(tcp_connection_rate PRIVATE softrnic::wire)
 add_executable(footprint footprint.cpp)
 target_link_libraries(footprint PRIVATE softrnic::base PkgConfig::ibverbs)
 add_executable(parts parts.cpp)
-target_link_libraries(parts PRIVATE softrnic::link softrnic::roce benchmark::benchmark_main)
+target_link_libraries(parts PRIVATE softrnic::ring softrnic::roce benchmark::benchmark_main)
 add_custom_target(benchmarks DEPENDS product connection_rate tcp_connection_rate footprint parts)
 
 if(SOFTRNIC_DPDK)

@@ -2,7 +2,7 @@
 
 #include <benchmark/benchmark.h>
 
-#include "dataplane/link/ring_link.h"
+#include "dataplane/link/ring/ring_link.h"
 #include "dataplane/roce/engine.h"
 #include "dataplane/wire/crc.h"
 #include "dataplane/wire/frame.h"

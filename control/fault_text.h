@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "dataplane/link/fault_rule.h"
+#include "dataplane/fault/fault_rule.h"
 
 namespace softrnic::control {
 

@@ -7,8 +7,8 @@
 #include "daemon/multicast_groups.h"
 #include "daemon/sysfs.h"
 #include "daemon/wire_port.h"
-#include "dataplane/link/capture.h"
-#include "dataplane/link/device_link.h"
+#include "dataplane/fault/capture.h"
+#include "dataplane/link/device/device_link.h"
 
 namespace softrnic::daemon {
 

@@ -2,13 +2,13 @@
 
 #include <deque>
 
-#include "cm/ib_transport.h"
+#include "cm/ib/transport.h"
 #include "cm/manager.h"
-#include "cm/mpa_transport.h"
+#include "cm/mpa/transport.h"
 #include "daemon/device.h"
 #include "daemon/tcp_sockets.h"
 #include "daemon/testbed.h"
-#include "dataplane/link/tap.h"
+#include "dataplane/fault/tap.h"
 
 namespace softrnic::daemon {
 

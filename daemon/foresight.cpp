@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "cm/ucma_commands.h"
+#include "cm/ucma/commands.h"
 
 namespace softrnic::daemon {
 namespace {

@@ -4,7 +4,7 @@
 #include "control/installation.h"
 #include "daemon/event_loop.h"
 #include "daemon/slot_pool.h"
-#include "dataplane/link/ring_link.h"
+#include "dataplane/link/ring/ring_link.h"
 #include "netdev_map/netdev_map.h"
 
 namespace softrnic::daemon {

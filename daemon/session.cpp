@@ -3,7 +3,7 @@
 #include <rdma/rdma_user_cm.h>
 
 #include "base/log.h"
-#include "cm/ucma_commands.h"
+#include "cm/ucma/commands.h"
 #include "daemon/foresight.h"
 #include "daemon/report.h"
 

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "dataplane/link/fabric_memory.h"
+#include "dataplane/link/ring/fabric_memory.h"
 
 namespace softrnic::daemon {
 

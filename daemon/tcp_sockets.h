@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "cm/tcp.h"
+#include "cm/mpa/tcp.h"
 #include "daemon/event_loop.h"
 #include "daemon/testbed.h"
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "daemon/device.h"
-#include "dataplane/link/capture.h"
+#include "dataplane/fault/capture.h"
 
 namespace softrnic::daemon {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "daemon/pump_process.h"
-#include "dataplane/link/udp_port_group.h"
-#include "dataplane/link/udp_receiver.h"
+#include "dataplane/link/udp/udp_port_group.h"
+#include "dataplane/link/udp/udp_receiver.h"
 
 namespace softrnic::daemon {
 

@@ -1,5 +1,8 @@
-add_subdirectory(wire)
-add_subdirectory(queue)
-add_subdirectory(roce)
-add_subdirectory(iwarp)
-add_subdirectory(link)
+softrnic_layer(limits)
+
+foreach(folder wire memory queue link fault roce iwarp)
+  add_subdirectory(${folder})
+endforeach()
+if(SOFTRNIC_DPDK)
+  add_subdirectory(pump)
+endif()

@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# Tests may look into every layer, and into one another.
+include_directories(${PROJECT_SOURCE_DIR})
+
 # softrnic_test(NAME LABEL label SOURCES file... USES target...)
 #
 # A GoogleTest program. Each of its cases becomes a CTest test with that label.

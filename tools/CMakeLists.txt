@@ -9,7 +9,7 @@ add_executable(softrnic main.cpp)
 target_link_libraries(softrnic PRIVATE softrnic::commands CLI11::CLI11)
 softrnic_ship(softrnic bin)
 
-softrnic_layer(capture SOURCES capture/writer.cpp USES softrnic::link PkgConfig::pcap)
+softrnic_layer(capture SOURCES capture/writer.cpp USES softrnic::fault PkgConfig::pcap)
 add_executable(softrnic-capture capture/main.cpp)
 target_link_libraries(softrnic-capture PRIVATE softrnic::capture)
 softrnic_ship(softrnic-capture ${SOFTRNIC_PRIVATE_DIR})
@@ -29,7 +29,8 @@ softrnic_module(tester
           interop/roce_wire.cpp interop/site.cpp interop/stream.cpp interop/timeline.cpp
           interop/udp_port.cpp interop/cases/cm.cpp interop/cases/mpa.cpp interop/cases/rdmap.cpp
           interop/cases/requester.cpp interop/cases/responder.cpp interop/cases/terminate.cpp
-  USES softrnic::capture softrnic::inspect softrnic::interop_control softrnic::netdev_map)
+  USES softrnic::capture softrnic::inspect softrnic::interop_control softrnic::netdev_map
+       softrnic::udp)
 softrnic_module(server
   SOURCES interop/serve/device.cpp interop/serve/puppet.cpp interop/serve/puppet_cm.cpp
           interop/serve/server.cpp
@@ -42,9 +43,10 @@ foreach(target softrnic softrnic_commands softrnic_config softrnic_interop_contr
 endforeach()
 
 if(SOFTRNIC_DPDK)
-  softrnic_layer(pump SOURCES pump/pump.cpp USES softrnic::control softrnic::dpdk)
   add_executable(softrnic-pump pump/main.cpp)
   target_link_libraries(softrnic-pump PRIVATE softrnic::pump)
   softrnic_ship(softrnic-pump ${SOFTRNIC_PRIVATE_DIR})
-  softrnic_module(pump SOURCES pump/bare_port.cpp pump/in_process.cpp USES softrnic::pump)
+  softrnic_module(pump
+    SOURCES pump/bare_port.cpp interop/bare_port.h ../dataplane/pump/in_process.cpp
+    USES softrnic::pump)
 endif()

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "dataplane/queue/limits.h"
+#include "dataplane/limits.h"
 
 namespace softrnic::iwarp {
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "dataplane/queue/key_table.h"
+#include "dataplane/memory/key_table.h"
 #include "dataplane/wire/rdmap.h"
 
 namespace softrnic::iwarp {

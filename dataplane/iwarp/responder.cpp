@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dataplane/queue/user_memory.h"
+#include "dataplane/memory/user_memory.h"
 
 namespace softrnic::iwarp {
 namespace {

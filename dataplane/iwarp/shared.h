@@ -1,8 +1,8 @@
 #pragma once
 
 #include "dataplane/iwarp/buffer_pool.h"
-#include "dataplane/iwarp/stream.h"
 #include "dataplane/link/counters.h"
+#include "dataplane/link/stream.h"
 #include "dataplane/queue/work_queues.h"
 
 namespace softrnic::iwarp {

@@ -1,9 +1,9 @@
-softrnic_layer(link
-  SOURCES capture.cpp device_link.cpp fabric_memory.cpp fault_table.cpp ring.cpp ring_link.cpp
-          socket_options.cpp tap.cpp
-          tap_twin.cpp udp_port_group.cpp udp_receiver.cpp udp_sender.cpp
-  USES softrnic::wire)
+# What the engines know of links. Each kind of link is a layer of its own.
+softrnic_layer(link SOURCES tap_twin.cpp USES softrnic::wire)
 
+foreach(folder ring udp tcp device)
+  add_subdirectory(${folder})
+endforeach()
 if(SOFTRNIC_DPDK)
   add_subdirectory(dpdk)
 endif()

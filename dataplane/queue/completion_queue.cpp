@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "dataplane/queue/limits.h"
+#include "dataplane/limits.h"
 
 namespace softrnic::queue {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "dataplane/queue/limits.h"
+#include "dataplane/limits.h"
 #include "dataplane/wire/numbers.h"
 
 namespace softrnic::queue {

@@ -1,7 +1,7 @@
 #include "dataplane/queue/receive_queue.h"
 
 #include "base/error.h"
-#include "dataplane/queue/limits.h"
+#include "dataplane/limits.h"
 
 namespace softrnic::queue {
 namespace {

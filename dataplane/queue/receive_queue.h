@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/spin_lock.h"
+#include "dataplane/memory/key_table.h"
 #include "dataplane/queue/completion_queue.h"
-#include "dataplane/queue/key_table.h"
 #include "dataplane/queue/slot_queue.h"
 
 namespace softrnic::queue {

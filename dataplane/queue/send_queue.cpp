@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "dataplane/queue/limits.h"
+#include "dataplane/limits.h"
 
 namespace softrnic::queue {
 namespace {

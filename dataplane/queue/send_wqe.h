@@ -4,7 +4,7 @@
 
 #include <variant>
 
-#include "dataplane/queue/key_table.h"
+#include "dataplane/memory/key_table.h"
 #include "dataplane/wire/numbers.h"
 #include "dataplane/wire/opcode.h"
 #include "dataplane/wire/path.h"

@@ -1,4 +1,4 @@
 softrnic_layer(roce
   SOURCES engine.cpp inbox.cpp outbox.cpp pacer.cpp queue_pair.cpp request_packet.cpp requester.cpp
           requester_responses.cpp responder.cpp unreliable_requester.cpp
-  USES softrnic::queue)
+  USES softrnic::link softrnic::queue)

@@ -1,8 +1,8 @@
 #include "dataplane/roce/inbox.h"
 
 #include "base/log.h"
-#include "dataplane/queue/limits.h"
-#include "dataplane/queue/user_memory.h"
+#include "dataplane/limits.h"
+#include "dataplane/memory/user_memory.h"
 #include "dataplane/wire/network_headers.h"
 
 namespace softrnic::roce {

@@ -1,6 +1,6 @@
 #include "dataplane/roce/outbox.h"
 
-#include "dataplane/queue/user_memory.h"
+#include "dataplane/memory/user_memory.h"
 
 namespace softrnic::roce {
 

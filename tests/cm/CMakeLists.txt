@@ -8,7 +8,6 @@ softrnic_test(cm_test LABEL sim SOURCES handshake_test.cpp ids_test.cpp random_l
 add_executable(idle_peer idle_peer.cpp)
 target_link_libraries(idle_peer PRIVATE PkgConfig::rdmacm)
 add_executable(rdmacm_test rdmacm_test.cpp)
-target_include_directories(rdmacm_test PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(rdmacm_test PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs GTest::gtest_main)
 
 # <rdma/rdma_cma.h> and the kernel's header clash.

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "cm/ucma_abi.h"
-#include "cm/ucma_commands.h"
+#include "cm/ucma/abi.h"
+#include "cm/ucma/commands.h"
 #include "dataplane/wire/socket_address.h"
 #include "tests/cm/site.h"
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "cm/ib_transport.h"
+#include "cm/ib/transport.h"
 #include "cm/manager.h"
 #include "tests/sim/testbed.h"
 

@@ -1,7 +1,7 @@
 // A connection manager with ids in every state gets any commands from its program, and any CM
 // messages from its peer. Once the program has gone, nothing may be left.
 
-#include "cm/ucma_commands.h"
+#include "cm/ucma/commands.h"
 #include "tests/cm/site.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/property.h"

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "dataplane/queue/limits.h"
+#include "dataplane/limits.h"
 #include "tests/fuzz/property.h"
 #include "tests/iwarp/testbed.h"
 

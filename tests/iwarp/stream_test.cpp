@@ -4,7 +4,7 @@
 #include <netinet/in.h>
 #include <sys/wait.h>
 
-#include "dataplane/iwarp/tcp/tcp_streams.h"
+#include "dataplane/link/tcp/tcp_streams.h"
 #include "tests/iwarp/testbed.h"
 
 namespace softrnic::iwarp::testing {

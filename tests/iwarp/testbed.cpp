@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dataplane/queue/limits.h"
+#include "dataplane/limits.h"
 
 namespace softrnic::iwarp::testing {
 

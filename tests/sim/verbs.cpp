@@ -2,7 +2,7 @@
 
 #include <ostream>
 
-#include "dataplane/queue/user_memory.h"
+#include "dataplane/memory/user_memory.h"
 
 namespace softrnic::sim {
 namespace {

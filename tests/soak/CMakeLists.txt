@@ -1,5 +1,4 @@
 # It needs a device, so tests/system/test_bad_days.py runs it.
 add_executable(courier courier.cpp mischief.cpp)
-target_include_directories(courier PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(courier PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs)
 target_compile_options(courier PRIVATE -Og)

@@ -7,8 +7,8 @@
 
 #include "base/fd.h"
 #include "base/mapping.h"
-#include "dataplane/queue/limits.h"
-#include "dataplane/queue/user_memory.h"
+#include "dataplane/limits.h"
+#include "dataplane/memory/user_memory.h"
 #include "dataplane/queue/work_queues.h"
 
 namespace softrnic::queue {

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "base/random.h"
-#include "dataplane/link/ring_link.h"
+#include "dataplane/link/ring/ring_link.h"
 #include "dataplane/wire/packet.h"
 
 namespace softrnic::link {

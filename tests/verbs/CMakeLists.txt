@@ -1,6 +1,5 @@
 # Ordinary verbs programs. They need a device around them, so tests/system runs them, not CTest.
 add_library(verbs_bench STATIC bench.cpp child.cpp)
-target_include_directories(verbs_bench PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(verbs_bench PUBLIC PkgConfig::ibverbs GTest::gtest)
 target_compile_options(verbs_bench PUBLIC -O0)
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "dataplane/link/capture.h"
+#include "dataplane/fault/capture.h"
 
 namespace softrnic::tools {
 

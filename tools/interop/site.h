@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dataplane/link/udp_port_group.h"
+#include "dataplane/link/udp/udp_port_group.h"
 #include "netdev_map/host.h"
 #include "tools/interop/bare_port.h"
 #include "tools/interop/control.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dataplane/link/capture.h"
+#include "dataplane/fault/capture.h"
 #include "tools/interop/control.h"
 #include "tools/ladder/ladder.h"
 

@@ -1,8 +1,8 @@
 #include <deque>
 
-#include "dataplane/link/udp_port_group.h"
-#include "dataplane/link/udp_receiver.h"
-#include "dataplane/link/udp_sender.h"
+#include "dataplane/link/udp/udp_port_group.h"
+#include "dataplane/link/udp/udp_receiver.h"
+#include "dataplane/link/udp/udp_sender.h"
 #include "dataplane/wire/packet.h"
 #include "tools/interop/bare_port.h"
 #include "tools/interop/control.h"

@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "control/pump_protocol.h"
-#include "tools/pump/pump.h"
+#include "dataplane/pump/pump.h"
 
 using namespace softrnic;
 

@@ -1,3 +1,3 @@
 softrnic_layer(dpdk
   SOURCES dpdk_link.cpp eal.cpp ethdev.cpp next_hop_cache.cpp pci.cpp port.cpp steering.cpp
-  USES softrnic::link PkgConfig::dpdk)
+  USES softrnic::link softrnic::memory PkgConfig::dpdk)

@@ -8,11 +8,11 @@
 #include <mutex>
 #include <thread>
 
-#include "base/fault_guard.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "dataplane/link/dpdk/pci.h"
 #include "dataplane/link/dpdk/steering.h"
+#include "dataplane/memory/fault_guard.h"
 #include "dataplane/wire/frame.h"
 
 namespace softrnic::link::dpdk {

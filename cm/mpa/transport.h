@@ -1,0 +1,123 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "cm/mpa/tcp.h"
+#include "cm/transport.h"
+
+namespace softrnic::cm {
+
+// iWARP's connection management: a TCP connection, and the MPA request and reply on it. It reads
+// not a byte beyond those, and then gives the stream to the QP.
+//
+// mpa_transport.cpp has the initiator and what both sides share, and mpa_responder.cpp the rest.
+class MpaTransport final : public Transport, private Tcp::Client {
+ public:
+  // Peers that have connected, and that no program has been told of yet.
+  static constexpr size_t kMaxHalfOpen = 1024;
+  static constexpr Duration kRequestPatience = 10s;
+  static constexpr Duration kReplyPatience = 60s;  // The peer's program has to accept.
+
+  MpaTransport(netdev::Resolver& resolver, Tcp& tcp) : resolver_(resolver), tcp_(tcp) {
+    tcp.attach(*this);
+  }
+
+  void attach(Transport::Client& client) override { client_ = &client; }
+  bool is_free(const Address& address) override { return tcp_.is_free(address); }
+  void listen(Handle id, const Listening& wanted) override;
+  void stop_listening(Handle id) override;
+  void connect(Handle id, const Call& call, Instant now) override;
+  void accept(Handle id, const Parameters& parameters, Instant now) override;
+  void reject(Handle id, uint8_t reason, const PrivateData& data, Instant now) override;
+  void establish(Handle id, Instant now) override;
+  void notify(Handle id, Instant now) override;
+  void on_established_read(Handle id) override;
+  void disconnect(Handle id, Instant now) override;
+  void release(Handle id, Instant now) override;
+  QpChange qp_change(Handle id, ibv_qp_state state) const override;
+
+  // A QP has let go of its stream. So have all QPs of an engine that is gone.
+  void on_stream_ended(wire::Qpn qp, bool was_orderly);
+  void on_engine_gone(wire::Slot slot);
+
+  Instant next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->first; }
+  void run_timers(Instant now);
+  size_t connection_count() const { return connections_.size(); }
+
+ private:
+  using Socket = Tcp::Socket;
+
+  enum class Stage : uint8_t {
+    kDialling,
+    kAwaitingReply,
+    kAgreed,  // Until the program reads ESTABLISHED.
+    kAwaitingRequest,
+    kAwaitingBacklog,
+    kOffered,
+    kStreaming,
+  };
+
+  struct Connection {
+    Socket socket = Socket::kNone;
+    Stage stage = Stage::kDialling;
+    std::optional<Handle> owner;
+    Handle listener = 0;
+    Call call;
+    wire::MpaSettings settings;
+    std::vector<std::byte> input;
+    wire::MpaFrame request;
+    wire::MpaTerms terms;
+    Instant give_up = kNever;
+    Instant deadline = kNever;
+
+    wire::Qpn qp() const { return wire::Qpn(call.parameters.qp_number); }
+  };
+
+  struct Listener {
+    Handle id = 0;
+    netdev::View devices;
+  };
+
+  // How much of a frame has come.
+  enum class Reading : uint8_t { kPartial, kWhole, kCutOff, kNotMpa };
+
+  static wire::ReadDepths depths_of(const Parameters& parameters);
+  static Parameters parameters_of(const wire::MpaFrame& frame, wire::ReadDepths ours);
+
+  void on_incoming(Socket listener, Socket socket, const Address& local, const Address& remote,
+                   Instant now) override;
+  void on_dialled(Socket socket, int error, Instant now) override;
+  void on_readable(Socket socket, Instant now) override;
+  Reading read_frame(Connection& connection, wire::MpaFrameKind kind);
+
+  void dial(Connection connection, Handle id);
+  void read_reply(Connection& connection);
+  void conclude(Connection& connection, const wire::MpaFrame& reply);
+  void fail_to_connect(Connection& connection, int error, std::string_view why = {});
+
+  void read_request(Connection& connection, Instant now);
+  void offer(Connection& connection, Instant now);
+  void turn_away(Connection& connection, std::string_view why);
+  Connection& offered_to(Handle id);
+
+  Connection* owned_by(Handle id);
+  void start_streaming(Connection& connection);
+  void set_deadline(Connection& connection, Instant deadline);
+  // The connection is gone afterwards.
+  void finish(Connection& connection, std::optional<Event> last_event = {});
+
+  netdev::Resolver& resolver_;
+  Tcp& tcp_;
+  Transport::Client* client_ = nullptr;
+
+  std::map<Socket, Listener> listeners_;
+  std::unordered_map<Socket, Connection> connections_;
+  std::unordered_map<Handle, Socket> by_owner_;
+  std::unordered_map<uint32_t, Socket> by_qp_;  // Of those that are streaming.
+  std::set<Socket> half_open_;                  // The oldest comes first.
+  std::set<std::pair<Instant, Socket>> timers_;
+};
+
+}  // namespace softrnic::cm

@@ -1,0 +1,34 @@
+#include "dataplane/fault/fault_table.h"
+
+#include "base/random.h"
+
+namespace softrnic::link {
+
+bool FaultTable::Entry::hits(uint64_t occasion) noexcept {
+  if (const uint64_t number = ++matched; rule.nth != 0 && number != rule.nth) return false;
+  if (!Random(rule.seed ^ Random(occasion).next()).chance(rule.probability)) return false;
+  ++injected;
+  return true;
+}
+
+bool FaultTable::strikes(FaultRule::Action action, wire::RunId run,
+                         wire::DeviceId device) noexcept {
+  bool is_struck = false;
+  for_each(run, device, [&](Entry& entry) {
+    if (entry.rule.action != action) return;
+    is_struck |= entry.rule.is_event() || entry.hits(entry.matched);
+  });
+  return is_struck;
+}
+
+void Fate::add(const FaultRule& rule, size_t size, Instant now, Instant& link_free_at) noexcept {
+  actions |= 1U << static_cast<unsigned>(rule.action);
+  delay += rule.delay;
+  if (rule.action != FaultRule::Action::kRate) return;
+  constexpr Duration kBurst = 1ms;  // A sender may have been woken this much late.
+  const std::chrono::duration<double> time(8.0 * size / rule.bits_per_second);
+  link_free_at = std::max(link_free_at, now - kBurst) + std::chrono::ceil<Duration>(time);
+  delay += std::max(link_free_at, now) - now;
+}
+
+}  // namespace softrnic::link

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "dataplane/fault/capture.h"
+#include "dataplane/fault/fault_table.h"
+#include "dataplane/link/link.h"
+
+namespace softrnic::link {
+
+// Stands before a link, injects faults into what is sent, and captures. While there is no rule and
+// no capture it only passes calls on.
+class Tap final : public Link {
+ public:
+  struct Config {
+    wire::RunId run = 0;  // 0: each packet's path says whose it is.
+    wire::DeviceId device = 0;
+    bool is_strict = false;
+    // Null if the run has no capture. Unset if none has.
+    std::function<Capture*(wire::RunId)> capture_of;
+  };
+
+  Tap(Link& inner, FaultTable& faults, Config config)
+      : inner_(inner), faults_(faults), config_(std::move(config)) {}
+
+  std::byte* reserve(const wire::Path& path, wire::Qpn destination, size_t size) noexcept override {
+    is_tapping_ = is_active();
+    return is_tapping_ ? reserve_own(path, size) : inner_.reserve(path, destination, size);
+  }
+  void commit() noexcept override { is_tapping_ ? commit_own() : inner_.commit(); }
+  void flush() noexcept override {
+    if (!held_.empty()) release(Clock::now());
+    inner_.flush();
+  }
+  size_t receive(PacketSink& sink) noexcept override;
+  bool has_unread(const wire::Path& path, wire::Qpn destination) noexcept override {
+    return !config_.is_strict && inner_.has_unread(path, destination);
+  }
+  bool may_lose(const wire::Path& path) const noexcept override;
+  void leave_note(wire::Qpn author, const Phrase& note) noexcept override {
+    inner_.leave_note(author, note);
+  }
+  Phrase read_note(wire::Qpn author) const noexcept override { return inner_.read_note(author); }
+
+  // When flush() has the next held packet to send.
+  Instant next_deadline() const noexcept { return held_.empty() ? kNever : held_.begin()->first; }
+  // Sends those that are due by then.
+  void release(Instant until) noexcept;
+  void discard_held() noexcept { held_.clear(); }
+
+ private:
+  class Inlet;
+  struct Held {
+    wire::Path path;
+    std::vector<std::byte> bytes;
+  };
+  // QP numbers and PSNs differ from run to run. So that a seed hits the same packets each time, a
+  // packet is known by its flow's place, its own place in that flow, and how often it was sent.
+  struct Flow {
+    uint64_t number = 0;
+    wire::Psn first;
+    std::unordered_map<uint32_t, uint16_t> attempts;
+  };
+
+  bool is_active() const noexcept {
+    return config_.capture_of || !faults_.is_empty() || !held_.empty();
+  }
+  std::byte* reserve_own(const wire::Path& path, size_t size) noexcept;
+  void commit_own() noexcept;
+  Fate decide(Instant now);
+  uint64_t occasion_of(uint64_t flow_key, wire::Psn psn);
+  void capture(const wire::Path& path, wire::RunId run, ConstBytes packet) const noexcept;
+
+  Link& inner_;
+  FaultTable& faults_;
+  Config config_;
+  bool is_tapping_ = false;
+  Held reserved_;
+  std::multimap<Instant, Held> held_;
+  Instant link_free_at_;
+  std::unordered_map<uint64_t, Flow> flows_;
+};
+
+}  // namespace softrnic::link

@@ -1,0 +1,122 @@
+#include "dataplane/fault/tapped_streams.h"
+
+namespace softrnic::iwarp {
+
+using Action = link::FaultRule::Action;
+
+class TappedStreams::Tapped final : public Stream, private Stream::Listener {
+ public:
+  Tapped(TappedStreams& set, Fd socket, uint32_t qp_number)
+      : set_(set), qp_number_(qp_number), occasion_(set.adopted_++ << 40) {
+    if (set.capture_) std::tie(sent_, received_) = link::Capture::records_for(socket);
+    inner_ = set.tcp_.adopt(std::move(socket));
+    inner_->set_listener(*this);
+  }
+
+  Transfer read(Bytes to) noexcept override {
+    const Transfer done = inner_->read(to);
+    if (set_.capture_ && done.size > 0) set_.capture_.add(received_, to.first(done.size));
+    return done;
+  }
+  Transfer write(ConstBytes from) noexcept override {
+    return set_.faults_.is_empty() ? pass_on(from) : write_with_faults(from);
+  }
+  bool takes_single_fpdus() const noexcept override {
+    return set_.capture_ || !set_.faults_.is_empty();
+  }
+  void keep_writes_apart() noexcept override { inner_->keep_writes_apart(); }
+  void pause_reading(bool is_paused) noexcept override { inner_->pause_reading(is_paused); }
+  size_t mss() const noexcept override { return inner_->mss(); }
+  void shut_down() noexcept override { inner_->shut_down(); }
+  void abort() noexcept override { inner_->abort(); }
+
+  FifoHook<Tapped>& hook() noexcept { return hook_; }
+  void resume_if_due(Instant now) noexcept {
+    if (now < due_) return wait();
+    on_writable();
+  }
+
+ private:
+  void on_readable() noexcept override {
+    if (listener() != nullptr) listener()->on_readable();
+  }
+  void on_writable() noexcept override {
+    if (listener() != nullptr) listener()->on_writable();
+  }
+
+  Transfer pass_on(ConstBytes from) noexcept {
+    const Transfer done = inner_->write(from);
+    if (set_.capture_) set_.capture_.add(sent_, from.first(done.size));
+    return done;
+  }
+
+  void wait() noexcept {
+    set_.waiting_.push(hook_);
+    set_.next_deadline_ = std::min(set_.next_deadline_, due_);
+  }
+
+  // FPDUs that follow one another are delayed together, as on a long wire.
+  void decide(size_t size, Instant now) noexcept {
+    constexpr Duration kWithinBurst = 200us;
+    fate_ = {};
+    set_.faults_.for_each(set_.run_, set_.device_, [&](link::FaultTable::Entry& entry) {
+      const link::FaultRule& rule = entry.rule;
+      if (!rule.suits_streams() || (rule.qp != 0 && rule.qp != qp_number_)) return;
+      if (rule.action == Action::kDelay && now < last_write_ + kWithinBurst) return;
+      if (entry.hits(occasion_)) fate_.add(rule, size, now, set_.link_free_at_);
+    });
+    ++occasion_;
+    due_ = now + fate_.delay;
+  }
+
+  Transfer write_with_faults(ConstBytes from) noexcept {
+    const Instant now = Clock::now();
+    if (!std::exchange(is_decided_, true)) decide(from.size(), now);
+    if (set_.faults_.strikes(Action::kPortDown, set_.run_, set_.device_))
+      due_ = std::max(due_, now + 10ms);
+    if (now < due_) {
+      wait();
+      return {};
+    }
+    if (fate_.has(Action::kReset)) {
+      abort();
+      return {0, Status::kBroken};
+    }
+    constexpr size_t kBeforeCrc = 5;
+    if (fate_.has(Action::kCorrupt) && from.size() >= kBeforeCrc) {
+      const_cast<std::byte&>(from[from.size() - kBeforeCrc]) ^= std::byte{1};  // The writer's copy.
+      fate_ = {};
+    }
+    const Transfer done = pass_on(from);
+    is_decided_ = done.size < from.size();
+    last_write_ = now;
+    return done;
+  }
+
+  TappedStreams& set_;
+  uint32_t qp_number_;
+  uint64_t occasion_;
+  std::unique_ptr<Stream> inner_;
+  link::CaptureRecord sent_;
+  link::CaptureRecord received_;
+  bool is_decided_ = false;  // For the FPDU that is being written.
+  link::Fate fate_;
+  Instant due_;
+  Instant last_write_;
+  FifoHook<Tapped> hook_{this};
+};
+
+std::unique_ptr<Stream> TappedStreams::adopt(Fd socket, uint32_t qp_number) {
+  return std::make_unique<Tapped>(*this, std::move(socket), qp_number);
+}
+
+void TappedStreams::poll() noexcept {
+  tcp_.poll();
+  if (next_deadline_ == kNever || Clock::now() < next_deadline_) return;
+  next_deadline_ = kNever;
+  IntrusiveFifo<Tapped> waited;
+  while (!waiting_.empty()) waited.push(waiting_.pop()->hook());
+  for (const Instant now = Clock::now(); !waited.empty();) waited.pop()->resume_if_due(now);
+}
+
+}  // namespace softrnic::iwarp

@@ -1,0 +1,1 @@
+softrnic_layer(kernel_tcp SOURCES tcp_streams.cpp USES softrnic::link)

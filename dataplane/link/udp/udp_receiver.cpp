@@ -1,0 +1,118 @@
+#include "dataplane/link/udp/udp_receiver.h"
+
+#include <netinet/udp.h>
+
+#include "dataplane/wire/icrc.h"
+
+namespace softrnic::link {
+namespace {
+
+struct Datagram {
+  size_t segment_size = 0;  // 0 if it is one packet.
+  bool came_by_ipv6 = false;
+};
+
+// Fills in what the IP header said.
+Datagram read_control(msghdr& header, wire::Path& arrival) {
+  Datagram datagram;
+  for (cmsghdr* item = CMSG_FIRSTHDR(&header); item != nullptr; item = CMSG_NXTHDR(&header, item)) {
+    const auto* data = reinterpret_cast<const std::byte*>(CMSG_DATA(item));
+    const auto is = [item](int level, int type) {
+      return item->cmsg_level == level && item->cmsg_type == type;
+    };
+    if (is(IPPROTO_IP, IP_PKTINFO)) {
+      const auto info = load<in_pktinfo>(data);
+      arrival.destination = wire::Gid::from_ipv4(std::bit_cast<wire::Ipv4Address>(info.ipi_addr));
+      arrival.ifindex = info.ipi_ifindex;
+    } else if (is(IPPROTO_IPV6, IPV6_PKTINFO)) {
+      const auto info = load<in6_pktinfo>(data);
+      arrival.destination = std::bit_cast<wire::Gid>(info.ipi6_addr);
+      arrival.ifindex = info.ipi6_ifindex;
+    } else if (is(IPPROTO_IP, IP_TOS)) {
+      arrival.traffic_class = load<uint8_t>(data);
+    } else if (is(IPPROTO_IPV6, IPV6_TCLASS)) {
+      arrival.traffic_class = static_cast<uint8_t>(load<int>(data));
+    } else if (is(IPPROTO_IP, IP_TTL) || is(IPPROTO_IPV6, IPV6_HOPLIMIT)) {
+      arrival.hop_limit = static_cast<uint8_t>(load<int>(data));
+      datagram.came_by_ipv6 = item->cmsg_level == IPPROTO_IPV6;
+    } else if (is(SOL_UDP, UDP_GRO)) {
+      datagram.segment_size = load<int>(data);
+    }
+  }
+  return datagram;
+}
+
+}  // namespace
+
+UdpReceiver::UdpReceiver(Fd socket, wire::DeviceId device, uint8_t port, Counters& counters)
+    : socket_(std::move(socket)),
+      device_(device),
+      port_(port),
+      counters_(counters),
+      buffers_(std::make_unique_for_overwrite<std::array<Buffer, kBurst>>()) {
+  for (size_t i = 0; i < kBurst; ++i) prepare(i);
+}
+
+void UdpReceiver::prepare(size_t index) noexcept {
+  Buffer& buffer = (*buffers_)[index];
+  buffer.data = {buffer.bytes.data(), buffer.bytes.size()};
+  headers_[index].msg_hdr = {.msg_name = &buffer.sender,
+                             .msg_namelen = sizeof buffer.sender,
+                             .msg_iov = &buffer.data,
+                             .msg_iovlen = 1,
+                             .msg_control = buffer.control.data(),
+                             .msg_controllen = buffer.control.size()};
+}
+
+size_t UdpReceiver::receive(PacketSink& sink) noexcept {
+  const int datagrams = sys::recvmmsg(socket_.get(), headers_, MSG_DONTWAIT);
+  size_t received = 0;
+  for (int i = 0; i < datagrams; ++i) {
+    received += deliver_datagram(i, sink);
+    prepare(i);
+  }
+  return received;
+}
+
+size_t UdpReceiver::deliver_datagram(size_t index, PacketSink& sink) noexcept {
+  const Buffer& buffer = (*buffers_)[index];
+  wire::Path arrival{.source = buffer.sender.ip(), .device = device_, .port = port_};
+  const Datagram datagram = read_control(headers_[index].msg_hdr, arrival);
+  const size_t segment_size = datagram.segment_size;
+  // A mapped address would pass for the GID of an IPv4 peer (RFC 4942, 2.2).
+  if (datagram.came_by_ipv6 && (arrival.source.is_ipv4() || arrival.destination.is_ipv4())) {
+    counters_.count(Counter::kDroppedMalformed);
+    return 1;
+  }
+  wire::Flow flow{.source_port = buffer.sender.port()};
+  ConstBytes rest(buffer.bytes.data(), headers_[index].msg_len);
+  size_t segments = 0;
+  do {
+    const ConstBytes segment =
+        segment_size == 0 ? rest : rest.first(std::min(segment_size, rest.size()));
+    rest = rest.subspan(segment.size());
+    ++segments;
+    if (!is_intact(arrival, flow, segment)) continue;
+    counters_.count_received(LinkKind::kUdp, segment.size() - wire::kIcrcSize);
+    sink.deliver(arrival, segment.first(segment.size() - wire::kIcrcSize));
+  } while (!rest.empty());
+  return segments;
+}
+
+// Leaves in `flow` the likeliest IPv4 ID of the next segment.
+bool UdpReceiver::is_intact(const wire::Path& arrival, wire::Flow& flow,
+                            ConstBytes segment) noexcept {
+  if (segment.size() < sizeof(wire::Bth) + wire::kIcrcSize ||
+      segment.size() > wire::kMaxPacketSize + wire::kIcrcSize) {
+    counters_.count(Counter::kDroppedMalformed);
+    return false;
+  }
+  const ConstBytes packet = segment.first(segment.size() - wire::kIcrcSize);
+  const auto icrc = load<wire::Icrc>(&segment[packet.size()]);
+  const auto id = verify_icrc_without_id(arrival, flow, packet, icrc);
+  if (!id) counters_.count(Counter::kDroppedBadIcrc);
+  flow.ipv4_id = id.value_or(flow.ipv4_id) + 1;
+  return id.has_value();
+}
+
+}  // namespace softrnic::link

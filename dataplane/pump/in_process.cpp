@@ -1,0 +1,106 @@
+// The pump as a thread of the program, for exclusive=1.
+
+#include <rte_lcore.h>
+
+#include <future>
+#include <mutex>
+#include <thread>
+
+#include "base/log.h"
+#include "base/scheduling.h"
+#include "dataplane/link/exclusive_port.h"
+#include "dataplane/pump/pump.h"
+
+namespace softrnic::tools {
+namespace {
+
+class InProcessPort final : public link::ExclusivePort {
+ public:
+  InProcessPort(Fd daemon, std::string scratch)
+      : daemon_(std::move(daemon)), scratch_(std::move(scratch)) {
+    std::future<void> started = started_.get_future();
+    const SignalsBlocked for_the_thread;
+    thread_ = std::jthread([this] { serve(); });
+    started.get();
+  }
+
+  std::unique_ptr<link::Link> make_link() override { return std::make_unique<Borrower>(*this); }
+
+  void close() noexcept override {
+    ::shutdown(daemon_.get(), SHUT_RD);
+    thread_ = {};
+  }
+
+ private:
+  // It holds the lock from the first packet of a burst to its end.
+  class Borrower final : public link::Link {
+   public:
+    explicit Borrower(InProcessPort& port) : port_(port), burst_(port.lock_, std::defer_lock) {}
+
+    std::byte* reserve(const wire::Path& path, wire::Qpn to, size_t size) noexcept override {
+      if (!burst_) burst_ = take_turn();
+      return port_.pump_ != nullptr ? port_.pump_->queue().reserve(path, to, size) : nullptr;
+    }
+    void commit() noexcept override { port_.pump_->queue().commit(); }
+    void flush() noexcept override {
+      const auto burst = std::move(burst_);
+      if (!burst || port_.pump_ == nullptr) return;
+      port_.pump_->queue().flush();
+      if (port_.pump_->queue().has_new_next_hop()) port_.pump_->wake();
+    }
+    size_t receive(link::PacketSink& sink) noexcept override {
+      const auto lock = take_turn();
+      if (port_.pump_ == nullptr) return 0;
+      port_.pump_->note_borrowed_poll();
+      port_.pump_->queue().flush();
+      return port_.pump_->queue().receive(sink);
+    }
+
+   private:
+    // The lock lets all threads share the pump's cache of mbufs, which DPDK finds by this number.
+    std::unique_lock<SpinLock> take_turn() noexcept {
+      RTE_PER_LCORE(_lcore_id) = rte_get_main_lcore();
+      return std::unique_lock(port_.lock_);
+    }
+
+    InProcessPort& port_;
+    std::unique_lock<SpinLock> burst_;
+  };
+
+  // DPDK pins the thread that starts it, so that is this one.
+  void serve() {
+    std::unique_ptr<link::dpdk::Port> port;
+    std::unique_ptr<Pump> pump;
+    try {
+      auto start = control::receive(daemon_);
+      if (!start) fail(ENODEV, "the daemon is gone");
+      port = open_port(*start, scratch_);
+      pump = std::make_unique<Pump>(daemon_, std::move(*start), *port, 0, lock_);
+    } catch (...) {
+      return started_.set_exception(std::current_exception());
+    }
+    pump_ = pump.get();
+    started_.set_value();
+    pump->run();
+    const std::lock_guard lock(lock_);
+    pump_ = nullptr;
+    // To close memif races with DPDK's own thread if the peer leaves too, and would crash the
+    // program at its exit. It does no DMA, so it can be left as it is.
+    if (port->config.devargs.starts_with("net_memif")) left_open_ = std::move(port);
+  }
+
+  Fd daemon_;
+  std::string scratch_;
+  std::promise<void> started_;
+  SpinLock lock_;
+  Pump* pump_ = nullptr;  // Under the lock. Null once the port is closed.
+  std::unique_ptr<link::dpdk::Port> left_open_;
+  std::jthread thread_;
+};
+
+}  // namespace
+}  // namespace softrnic::tools
+
+softrnic::link::ExclusivePort* softrnic_open_exclusive_port(int socket, const char* scratch) {
+  return new softrnic::tools::InProcessPort(softrnic::Fd(socket), scratch);
+}

@@ -1,0 +1,151 @@
+#include "dataplane/pump/pump.h"
+
+#include <mutex>
+
+#include "control/device_spec.h"
+#include "control/pump_protocol.h"
+#include "dataplane/wire/packet.h"
+
+namespace softrnic::tools {
+namespace {
+
+using control::Message;
+using Roce = control::DeviceSpec::Roce;
+using link::LinkKind;
+using link::Traffic;
+
+constexpr Duration kChoresInterval = 200us;
+// How long to look for more packets: the longer time while others can have the core meanwhile.
+constexpr Duration kSpinTime = 20us;
+constexpr Duration kYieldingSpinTime = 300us;
+constexpr Duration kLongestNap = 1ms;
+constexpr Duration kFarewell = 500ms;
+
+// So many within a nap come from an engine that is polling steadily.
+constexpr unsigned kSteadyPolls = 16;
+
+}  // namespace
+
+std::unique_ptr<link::dpdk::Port> open_port(Message& start, const std::string& scratch) {
+  const auto fixed = start.fixed<control::PumpStart>();
+  fixed.release.require_own("the DPDK pump", "the daemon");
+  const auto spec = control::DeviceSpec::parse(start.text<control::PumpStart>());
+  return std::make_unique<link::dpdk::Port>(
+      link::dpdk::Port::Config{spec.netdevs.at(fixed.port - 1), spec.devargs, scratch, fixed.device,
+                               fixed.port, spec.queues, spec.roce != Roce::kV1,
+                               spec.roce != Roce::kV2},
+      start.fds.size() > 2 ? std::move(start.fds[2]) : Fd());
+}
+
+Pump::Pump(const Fd& daemon, Message start, link::dpdk::Port& port, uint16_t queue, SpinLock& lock)
+    : daemon_(daemon),
+      lock_(lock),
+      memory_(std::move(start.fds.at(0))),
+      rings_(memory_, start.fixed<control::PumpStart>().slot, std::move(start.fds.at(1))),
+      queue_(port, queue, rings_.counters(), [this](const link::NextHopKey& key) {
+        send(daemon_, Message::of(control::NextHopQuery{key}));
+      }) {}
+
+void Pump::ToWire::deliver(const wire::Path& path, ConstBytes packet) noexcept {
+  std::byte* buffer = pump.queue_.reserve(path, wire::peek_destination(packet), packet.size());
+  if (buffer == nullptr) return pump.rings_.counters().count(LinkKind::kDpdk, Traffic::kTxDropped);
+  std::memcpy(buffer, packet.data(), packet.size());
+  pump.queue_.commit();
+}
+
+void Pump::ToRings::deliver(const wire::Path& arrival, ConstBytes packet) noexcept {
+  if (!pump.rings_.forward(wire::peek_destination(packet).slot(), arrival, packet)) {
+    pump.rings_.counters().count(LinkKind::kDpdk, Traffic::kRxDropped);
+  }
+}
+
+// While the port is full the rings are left unread, which holds their writers back.
+size_t Pump::move_packets() noexcept {
+  size_t moved = queue_.has_backlog() ? 0 : rings_.receive(to_wire_);
+  queue_.flush();
+  if (!is_borrowed_) moved += queue_.receive(to_rings_);
+  rings_.flush();
+  return moved;
+}
+
+void Pump::run() {
+  ask_for_prompt_wakeups();
+  take_message();  // The interfaces, without which no packet has a way.
+  while (!is_dismissed_) {
+    if (const auto deadline = take_turn()) {
+      wait(*deadline);
+    } else if (const Instant now = Clock::now(); is_idle_ && yielder_.pays(now)) {
+      yielder_.yield(now);
+    }
+  }
+  const std::lock_guard lock(lock_);
+  for (const Instant give_up = Clock::now() + kFarewell; Clock::now() < give_up;) {
+    if (!queue_.has_backlog() && rings_.receive(to_wire_) == 0) break;
+    queue_.flush();
+  }
+}
+
+std::optional<Instant> Pump::take_turn() {
+  const std::lock_guard lock(lock_);
+  const Instant now = Clock::now();
+  is_borrowed_ = borrowed_polls_ >= kSteadyPolls;
+  if (is_borrowed_ || now >= borrowed_polls_lapse_) {
+    borrowed_polls_ = 0;
+    borrowed_polls_lapse_ = now + kLongestNap;
+  }
+  is_idle_ = move_packets() == 0;
+  if (!is_idle_) last_packet_ = now;
+  const Duration idle = now - last_packet_;
+  const bool spins = idle < (yielder_.pays(now) && !is_borrowed_ ? kYieldingSpinTime : kSpinTime);
+  if (spins && now < next_chores_) return std::nullopt;
+  if (spins) return std::min(now, queue_.maintain(now));
+
+  // A port that cannot wake us is looked at less often the longer it has been quiet.
+  Instant deadline = is_borrowed_ ? now + kLongestNap : kNever;
+  if (!is_borrowed_ && (queue_.rx_fd() < 0 || queue_.has_backlog())) {
+    deadline = now + std::min(idle / 4, kLongestNap);
+  }
+  rings_.want_doorbell(true);
+  if (move_packets() > 0) deadline = last_packet_ = now;
+  return std::min(deadline, queue_.maintain(now));
+}
+
+void Pump::wait(Instant deadline) {
+  std::array<pollfd, 4> fds{{{daemon_.get(), POLLIN},
+                             {rings_.doorbell(), POLLIN},
+                             {queue_.twin_fd(), POLLIN},
+                             {is_borrowed_ ? -1 : queue_.rx_fd(), POLLIN}}};
+  sys::poll_until(fds, deadline);
+  rings_.want_doorbell(false);
+  next_chores_ = Clock::now() + kChoresInterval;
+  const auto& [daemon, doorbell, twin, port] = fds;
+  if (daemon.revents != 0) take_message();
+  if (doorbell.revents != 0) rings_.silence_doorbell();
+  if ((twin.revents & POLLIN) != 0) {
+    const std::lock_guard lock(lock_);
+    queue_.forward_from_twin();
+  }
+  if ((port.revents & POLLERR) != 0) {  // The netdev went down. Reading the error clears it.
+    int error = 0;
+    socklen_t size = sizeof error;
+    ::getsockopt(port.fd, SOL_SOCKET, SO_ERROR, &error, &size);
+  }
+}
+
+void Pump::take_message() {
+  const auto message = control::receive(daemon_);
+  const std::lock_guard lock(lock_);
+  if (!message) {
+    is_dismissed_ = true;
+  } else if (message->is<control::NextHopAnswer>()) {
+    const auto answer = message->fixed<control::NextHopAnswer>();
+    if (answer.is_known) queue_.set_next_hop(answer.key, answer.hop);
+  } else if (message->is<control::PumpInterfaces>()) {
+    const ConstBytes bytes = message->tail<control::PumpInterfaces>();
+    std::vector<link::Interface> interfaces(bytes.size() / sizeof(link::Interface));
+    std::ranges::copy(bytes, std::as_writable_bytes(std::span(interfaces)).begin());
+    queue_.set_interfaces(std::move(interfaces), message->fixed<control::PumpInterfaces>().mtu);
+  }
+}
+
+}  // namespace softrnic::tools

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "base/scheduling.h"
+#include "control/message.h"
+#include "dataplane/link/dpdk/dpdk_link.h"
+#include "dataplane/link/ring/ring_link.h"
+
+namespace softrnic::tools {
+
+// Opens the port that a PumpStart describes.
+std::unique_ptr<link::dpdk::Port> open_port(control::Message& start, const std::string& scratch);
+
+// Moves packets between one queue of a DPDK port and the rings of a fabric. It never waits for a
+// receiver: a packet whose ring is full is dropped and counted, as on a NIC.
+class Pump {
+ public:
+  // `start` is the daemon's PumpStart. Whoever else uses the queue holds `lock`.
+  Pump(const Fd& daemon, control::Message start, link::dpdk::Port& port, uint16_t queue,
+       SpinLock& lock);
+
+  // Returns when the daemon has hung up and all that was queued is sent.
+  void run();
+
+  // For an engine of this process, under the lock. While one polls, the pump leaves receiving to
+  // it.
+  link::dpdk::DpdkLink& queue() noexcept { return queue_; }
+  void note_borrowed_poll() noexcept { ++borrowed_polls_; }
+  void wake() const noexcept { rings_.ring_own_doorbell(); }
+
+ private:
+  struct ToWire final : link::PacketSink {
+    explicit ToWire(Pump& owner) : pump(owner) {}
+    void deliver(const wire::Path& path, ConstBytes packet) noexcept override;
+    Pump& pump;
+  };
+  struct ToRings final : link::PacketSink {
+    explicit ToRings(Pump& owner) : pump(owner) {}
+    void deliver(const wire::Path& arrival, ConstBytes packet) noexcept override;
+    Pump& pump;
+  };
+
+  size_t move_packets() noexcept;
+  // Returns how long to wait for events, or nothing if the next turn is to come first.
+  std::optional<Instant> take_turn();
+  // Sleeps until the deadline or an event, and attends to all but packets.
+  void wait(Instant deadline);
+  void take_message();
+
+  const Fd& daemon_;
+  SpinLock& lock_;
+  link::FabricMemory memory_;
+  link::RingLink rings_;
+  link::dpdk::DpdkLink queue_;
+  ToWire to_wire_{*this};
+  ToRings to_rings_{*this};
+  Yielder yielder_;
+  Instant last_packet_;
+  bool is_idle_ = false;  // In the last turn.
+  Instant next_chores_;
+  unsigned borrowed_polls_ = 0;
+  Instant borrowed_polls_lapse_;
+  bool is_borrowed_ = false;
+  bool is_dismissed_ = false;
+};
+
+}  // namespace softrnic::tools

@@ -1,0 +1,29 @@
+#include "provider/kernel/cm_reader.h"
+
+#include "base/fd.h"
+#include "base/scheduling.h"
+
+namespace softrnic::provider {
+
+void CmReader::begin_fetch() noexcept {
+  thread_ = ::gettid();
+  busy_until_ = kNever;
+}
+
+void CmReader::end_fetch() noexcept { busy_until_ = Clock::now() + kPatience; }
+
+bool CmReader::let_settle(int fd, Instant give_up) const noexcept {
+  const pid_t thread = thread_;
+  if (thread == 0 || thread == ::gettid() || (::fcntl(fd, F_GETFL) & O_NONBLOCK) != 0) return false;
+  std::array<pollfd, 1> events{{{fd, POLLIN}}};
+  while (Clock::now() < give_up) {
+    if (sys::poll_until(events, {}) <= 0) {
+      const Instant until = busy_until_;
+      if (until != kNever && (Clock::now() >= until || !is_runnable(thread))) return true;
+    }
+    sys::poll_until({}, Clock::now() + 50us);
+  }
+  return false;
+}
+
+}  // namespace softrnic::provider

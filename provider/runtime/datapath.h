@@ -1,0 +1,63 @@
+#pragma once
+
+#include <poll.h>
+
+#include <memory>
+#include <vector>
+
+#include "control/protocol.h"
+#include "dataplane/fault/capture.h"
+#include "dataplane/link/exclusive_port.h"
+#include "dataplane/link/ring/ring_link.h"
+#include "dataplane/queue/engine.h"
+
+namespace softrnic::provider {
+
+// An engine together with what it sends through: all that differs between RoCE and iWARP here.
+// It is used under the engine's lock.
+class Datapath {
+ public:
+  // What the daemon has given a context. It outlives the datapath.
+  struct Attachment {
+    Attachment(const std::string& device, const control::AttachEngine::Reply& reply,
+               std::vector<Fd> fds);
+
+    link::FabricMemory memory;
+    link::RingLink rings;
+    Fd notices;
+    std::vector<Fd> udp_sockets;
+    link::Capture capture;
+    link::ExclusivePort* exclusive_port = nullptr;
+  };
+
+  static std::unique_ptr<Datapath> for_roce(const control::AttachEngine::Reply& identity,
+                                            Attachment& attachment, queue::Observer& observer);
+  static std::unique_ptr<Datapath> for_iwarp(const control::AttachEngine::Reply& identity,
+                                             Attachment& attachment, queue::Observer& observer);
+
+  virtual ~Datapath() = default;
+  virtual queue::Engine& engine() noexcept = 0;
+
+  // Appends what a sleeper must wait for, beside the doorbell.
+  virtual void add_waits(std::vector<pollfd>& waits) const = 0;
+  // Whether packets that the engine has sent are still held here.
+  virtual bool has_backlog() const noexcept { return false; }
+  // Faults hold packets back. This is when the next is due, and sends them all now.
+  virtual Instant next_deadline() const noexcept = 0;
+  virtual void release_held() noexcept {}
+  // Another pass is sure to follow the next, so that may leave an ACK to it.
+  virtual void let_ack_wait() noexcept {}
+
+  // Only iWARP has streams.
+  virtual void connect_qp(const control::StreamOffer& /*offer*/, Fd /*socket*/) {
+    fail(EINVAL, "the QP is not of an iWARP device");
+  }
+  virtual void close_qp(uint32_t /*qp_number*/) noexcept {}
+
+  // For a device that is gone: all QPs fail, and nothing is sent or received again.
+  virtual void cut_off() noexcept = 0;
+  // For a forked child: closes its descriptors, and leaves the parent's connections as they are.
+  virtual void abandon() noexcept = 0;
+};
+
+}  // namespace softrnic::provider

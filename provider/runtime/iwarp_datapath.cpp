@@ -1,0 +1,62 @@
+#include "control/message.h"
+#include "dataplane/fault/tapped_streams.h"
+#include "dataplane/iwarp/engine.h"
+#include "provider/runtime/datapath.h"
+
+namespace softrnic::provider {
+namespace {
+
+class IwarpDatapath final : public Datapath, private iwarp::StreamObserver {
+ public:
+  IwarpDatapath(const control::AttachEngine::Reply& identity, Attachment& attachment,
+                queue::Observer& observer)
+      : notices_(attachment.notices),
+        counters_(attachment.rings.counters()),
+        streams_(attachment.memory.faults(), attachment.capture, identity.run, identity.device),
+        engine_(attachment.rings.slot(), streams_, counters_, observer, *this,
+                unpredictable_seed()) {}
+
+  queue::Engine& engine() noexcept override { return engine_; }
+  void add_waits(std::vector<pollfd>& waits) const override {
+    waits.push_back({streams_.tcp().fd(), POLLIN});
+  }
+
+  Instant next_deadline() const noexcept override { return streams_.next_deadline(); }
+
+  void connect_qp(const control::StreamOffer& offer, Fd socket) override {
+    engine_.connect_qp(offer.qp_number, streams_.adopt(std::move(socket), offer.qp_number),
+                       offer.terms, Clock::now());
+  }
+  void close_qp(uint32_t qp_number) noexcept override { engine_.close_qp(qp_number, Clock::now()); }
+
+  void cut_off() noexcept override { engine_.fail_all(Clock::now()); }
+  void abandon() noexcept override { streams_.tcp().abandon(); }
+
+ private:
+  void on_stream_ended(uint32_t qp_number, iwarp::StreamEnd end) noexcept override {
+    const control::StreamEnded notice{qp_number, end == iwarp::StreamEnd::kClosed};
+    send_when_there_is_room(notices_, control::Message::of(notice));
+  }
+  void on_sent(size_t fpdus, size_t bytes) noexcept override {
+    counters_.count(link::LinkKind::kTcp, link::Traffic::kTxPackets, fpdus);
+    counters_.count(link::LinkKind::kTcp, link::Traffic::kTxBytes, bytes);
+  }
+  void on_received(size_t fpdus, size_t bytes) noexcept override {
+    counters_.count(link::LinkKind::kTcp, link::Traffic::kRxPackets, fpdus);
+    counters_.count(link::LinkKind::kTcp, link::Traffic::kRxBytes, bytes);
+  }
+
+  const Fd& notices_;
+  link::Counters& counters_;
+  iwarp::TappedStreams streams_;
+  iwarp::Engine engine_;
+};
+
+}  // namespace
+
+std::unique_ptr<Datapath> Datapath::for_iwarp(const control::AttachEngine::Reply& identity,
+                                              Attachment& attachment, queue::Observer& observer) {
+  return std::make_unique<IwarpDatapath>(identity, attachment, observer);
+}
+
+}  // namespace softrnic::provider

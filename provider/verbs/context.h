@@ -1,0 +1,58 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "provider/runtime/nic.h"
+#include "provider/verbs/rdma_core_abi.h"
+
+namespace softrnic::provider {
+
+struct XrcShare;
+
+// Our part of an ibv_context.
+class Context {
+ public:
+  static constexpr size_t kDeviceMemorySize = 256 * 1024;
+
+  static Context& of(ibv_context* verbs) noexcept {
+    return *static_cast<Context*>(abi::private_pointer(verbs));
+  }
+
+  explicit Context(ibv_context* verbs);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  // librdmacm keeps its contexts across a fork, so a child's first use attaches anew.
+  Nic& nic();
+  // For a PD, an SRQ or device memory. Never 0.
+  uint32_t new_handle() noexcept { return ++last_handle_; }
+
+  std::mutex mutex;  // Guards the next two, and orders joining and leaving groups.
+  std::map<std::pair<dev_t, ino_t>, std::weak_ptr<XrcShare>> xrc_domains;
+  size_t device_memory_used = 0;
+
+ private:
+  void attach();
+
+  ibv_context* verbs_;
+  std::atomic<Nic*> nic_ = nullptr;  // An orphan is never destroyed.
+  std::atomic<uint32_t> last_handle_ = 0;
+};
+
+// Whether it is an object of this context. Handles and keys mean nothing in another.
+template <typename Object>
+bool belongs_to(const ibv_context* context, const Object* object) noexcept {
+  return object != nullptr && object->context == context;
+}
+
+// Each file of verbs has one of these.
+void add_context_ops(abi::OpsTable& ops);
+void add_domain_ops(abi::OpsTable& ops);
+void add_memory_ops(abi::OpsTable& ops);
+void add_cq_ops(abi::OpsTable& ops);
+void add_srq_ops(abi::OpsTable& ops);
+void add_qp_ops(abi::OpsTable& ops);
+void add_datagram_ops(abi::OpsTable& ops);
+
+}  // namespace softrnic::provider

@@ -1,0 +1,171 @@
+#include "provider/verbs/cq.h"
+
+#include "provider/check/requests.h"
+#include "provider/check/verbs.h"
+#include "provider/runtime/boundary.h"
+
+namespace softrnic::provider {
+namespace {
+
+using queue::Completion;
+
+Pd* parent_domain_of(const ibv_cq_init_attr_ex& attributes) {
+  if ((attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) == 0) return nullptr;
+  if (attributes.parent_domain == nullptr || !Pd::of(attributes.parent_domain).protection) {
+    fail(EINVAL, "parent_domain is not a parent domain");
+  }
+  return &Pd::of(attributes.parent_domain);
+}
+
+uint32_t flags_of(const ibv_cq_init_attr_ex& attributes) {
+  return (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attributes.flags : 0;
+}
+
+// The engine runs only when the CQ has nothing to give. Returns -1 in a forked child.
+template <typename Take>
+int poll(Cq& cq, size_t limit, Take take) {
+  if (cq.nic.is_orphan()) return -1;
+  if (const size_t count = cq.queue.poll(limit, take); count > 0) return static_cast<int>(count);
+  cq.nic.progress().on_empty_poll();
+  return static_cast<int>(cq.queue.poll(limit, take));
+}
+
+int poll_cq(ibv_cq* verbs, int limit, ibv_wc* out) noexcept {
+  Cq& cq = *Cq::of(verbs);
+  const int count = poll(cq, std::max(limit, 0),
+                         [next = out](const Completion& entry) mutable { *next++ = entry.wc; });
+  for (int i = 0; i < count && cq.nic.is_strict(); ++i) watch::requests::on_polled(out[i]);
+  return count;
+}
+
+int next_poll(ibv_cq_ex* verbs) noexcept {
+  Cq& cq = *Cq::of(verbs);
+  const int count = poll(cq, 1, [&cq](const Completion& entry) { cq.current = entry; });
+  if (count <= 0) return count == 0 ? ENOENT : EPERM;
+  if (cq.nic.is_strict()) watch::requests::on_polled(cq.current.wc);
+  cq.status = cq.current.wc.status;
+  cq.wr_id = cq.current.wc.wr_id;
+  return 0;
+}
+
+int start_poll(ibv_cq_ex* verbs, ibv_poll_cq_attr* attributes) noexcept {
+  if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
+  Cq::of(verbs)->batch_lock.lock();
+  const int error = next_poll(verbs);
+  if (error != 0) Cq::of(verbs)->batch_lock.unlock();
+  return error;
+}
+
+template <auto kField, typename T>
+T read_field(ibv_cq_ex* verbs) noexcept {
+  return Cq::of(verbs)->current.wc.*kField;
+}
+
+void add_extended_interface(ibv_cq_ex& cq) {
+  cq.start_poll = start_poll;
+  cq.next_poll = next_poll;
+  cq.end_poll = [](ibv_cq_ex* verbs) { Cq::of(verbs)->batch_lock.unlock(); };
+  cq.read_opcode = read_field<&ibv_wc::opcode>;
+  cq.read_vendor_err = read_field<&ibv_wc::vendor_err>;
+  cq.read_byte_len = read_field<&ibv_wc::byte_len>;
+  cq.read_imm_data = [](ibv_cq_ex* verbs) { return Cq::of(verbs)->current.wc.imm_data; };
+  cq.read_qp_num = read_field<&ibv_wc::qp_num>;
+  cq.read_src_qp = read_field<&ibv_wc::src_qp>;
+  cq.read_wc_flags = read_field<&ibv_wc::wc_flags>;
+  cq.read_slid = read_field<&ibv_wc::slid>;
+  cq.read_sl = read_field<&ibv_wc::sl>;
+  cq.read_dlid_path_bits = read_field<&ibv_wc::dlid_path_bits>;
+  cq.read_completion_ts = [](ibv_cq_ex* verbs) -> uint64_t {
+    return Cq::of(verbs)->current.time.time_since_epoch() / 1ns;
+  };
+  cq.read_completion_wallclock_ns = [](ibv_cq_ex* verbs) -> uint64_t {
+    const Duration age = Clock::now() - Cq::of(verbs)->current.time;
+    return (std::chrono::system_clock::now() - age).time_since_epoch() / 1ns;
+  };
+}
+
+ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) noexcept {
+  const auto make = [&] {
+    constexpr uint64_t kFields = uint64_t{IBV_WC_STANDARD_FLAGS} |
+                                 IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
+                                 IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+    require_known(attributes->wc_flags, kFields, "wc_flags");
+    require_known(attributes->comp_mask, IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD,
+                  "comp_mask");
+    require_known(flags_of(*attributes),
+                  IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN, "flag");
+    if (attributes->comp_vector != 0) fail(EINVAL, "the only completion vector is 0");
+    Context::of(context).nic().require(Limits::kCqDepth, attributes->cqe);
+    return new Cq(context, *attributes);
+  };
+  return object_of("ibv_create_cq", make, Failure::kQuiet);
+}
+
+ibv_cq* create_cq(ibv_context* context, int depth, ibv_comp_channel* channel, int vector) noexcept {
+  ibv_cq_init_attr_ex attributes{.cqe = static_cast<uint32_t>(depth),
+                                 .channel = channel,
+                                 .comp_vector = static_cast<uint32_t>(vector)};
+  return ibv_cq_ex_to_cq(create_cq_ex(context, &attributes));
+}
+
+int req_notify_cq(ibv_cq* verbs, int solicited_only) noexcept {
+  Cq& cq = *Cq::of(verbs);
+  if (cq.nic.is_orphan()) return EPERM;
+  cq.queue.arm(solicited_only != 0);
+  // Without a channel there is nothing to sleep on.
+  if (cq.events.channel) cq.nic.progress().on_armed();
+  return 0;
+}
+
+int resize_cq(ibv_cq* verbs, int depth) noexcept {
+  return status_of("ibv_resize_cq", [&cq = *Cq::of(verbs), depth] {
+    cq.nic.require(Limits::kCqDepth, depth);
+    cq.nic.with_engine([&](queue::Engine&) { cq.queue.resize(depth); });
+    cq.cqe = static_cast<int>(cq.queue.depth());
+  });
+}
+
+int destroy_cq(ibv_cq* verbs) noexcept {
+  return status_of("ibv_destroy_cq", [cq = Cq::of(verbs)] {
+    if (cq->nic.is_orphan()) return let_go(cq->parent_domain);
+    cq->require_unused("CQ");
+    if (cq->events.channel) cq->events.channel->withdraw(cq->events);
+    cq->nic.async_events()->withdraw(cq->events);
+    wait_for_acks(*cq, cq->comp_events_completed, cq->events.completion_events);
+    wait_for_acks(*cq, cq->async_events_completed, cq->events.async_events);
+    delete cq;
+  });
+}
+
+}  // namespace
+
+Cq::Cq(ibv_context* verbs, const ibv_cq_init_attr_ex& attributes)
+    : ibv_cq_ex{verbs},
+      nic(Context::of(verbs).nic()),
+      parent_domain(parent_domain_of(attributes)),
+      events{static_cast<ibv_cq_ex*>(this)},
+      queue({.depth = attributes.cqe,
+             .owner = &events,
+             .ignores_overrun = (flags_of(attributes) & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0,
+             .memory = parent_domain ? parent_domain->memory() : std::pmr::new_delete_resource()}) {
+  if (attributes.channel != nullptr) {
+    events.channel =
+        std::dynamic_pointer_cast<EventQueue>(descriptors::find(attributes.channel->fd));
+    if (!events.channel) fail(EBADF, "the completion channel is closed, or another device's");
+  }
+  handle = Context::of(verbs).new_handle();
+  cqe = static_cast<int>(queue.depth());
+  add_extended_interface(*this);
+}
+
+void add_cq_ops(abi::OpsTable& ops) {
+  const ibv_context_ops& field = ops.fields().context.ops;
+  watch::add<create_cq>(ops, field._compat_create_cq, "create_cq");
+  watch::add<create_cq_ex>(ops, field._compat_create_cq, "create_cq_ex", +1);
+  watch::add<poll_cq>(ops, field.poll_cq, "poll_cq");
+  watch::add<req_notify_cq>(ops, field.req_notify_cq, "req_notify_cq");
+  watch::add<resize_cq>(ops, field._compat_resize_cq, "resize_cq");
+  watch::add<destroy_cq>(ops, field._compat_destroy_cq, "destroy_cq");
+}
+
+}  // namespace softrnic::provider

@@ -1,0 +1,80 @@
+// Address handles and multicast groups.
+
+#include "provider/check/verbs.h"
+#include "provider/kernel/cm_file.h"
+#include "provider/runtime/boundary.h"
+#include "provider/verbs/qp.h"
+
+namespace softrnic::provider {
+namespace {
+
+struct Ah : queue::AddressHandle {
+  static void operator delete(void* memory) noexcept { watch::objects::release(memory); }
+
+  Use<Pd> domain;
+};
+
+// A program that uses the CM does not know its link layer, and may name its own port by the port's
+// LID, as datagram rsockets do. Any other that leaves out the GRH has forgotten to give a GID.
+ibv_ah_attr with_own_gid_for_own_lid(Nic& nic, ibv_ah_attr address) {
+  if (address.is_global == 0 && address.dlid == 0 && CmFile::is_any_open()) {
+    address = {.is_global = 1, .port_num = address.port_num};
+    nic.query_port(address.port_num).first_gid.copy_to(&address.grh.dgid);
+  }
+  return address;
+}
+
+ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* attributes) noexcept {
+  return object_of("ibv_create_ah", [&] {
+    Nic& nic = Context::of(pd->context).nic();
+    const queue::Route route = nic.resolve(with_own_gid_for_own_lid(nic, *attributes));
+    return &(new Ah{{{pd->context, pd}, route}, Use(&Pd::of(pd))})->verbs;
+  });
+}
+
+int destroy_ah(ibv_ah* verbs) noexcept {
+  delete static_cast<Ah*>(reinterpret_cast<queue::AddressHandle*>(verbs));
+  return 0;
+}
+
+int attach_mcast(ibv_qp* verbs, const ibv_gid* gid, uint16_t /*lid*/) noexcept {
+  return status_of("ibv_attach_mcast", [&, &qp = Qp::of(verbs)] {
+    const auto group = wire::Gid::from_raw(gid);
+    qp.nic.require_own();
+    const std::lock_guard lock(Context::of(verbs->context).mutex);
+    if (qp.groups.contains(group)) return;
+    const size_t members = qp.nic.with_engine(
+        [&](queue::Engine& engine) { return engine.attach_multicast(qp.queues, group); });
+    try {
+      if (members == 1) qp.nic.set_membership(group, true);
+      qp.groups.insert(group);
+    } catch (...) {
+      qp.nic.with_engine([&](queue::Engine& engine) { engine.detach_multicast(qp.queues, group); });
+      throw;
+    }
+  });
+}
+
+int detach_mcast(ibv_qp* verbs, const ibv_gid* gid, uint16_t /*lid*/) noexcept {
+  return status_of("ibv_detach_mcast", [&, &qp = Qp::of(verbs)] {
+    const auto group = wire::Gid::from_raw(gid);
+    qp.nic.require_own();
+    const std::lock_guard lock(Context::of(verbs->context).mutex);
+    const size_t members = qp.nic.with_engine(
+        [&](queue::Engine& engine) { return engine.detach_multicast(qp.queues, group); });
+    qp.groups.erase(group);
+    if (members == 0) qp.nic.set_membership(group, false);
+  });
+}
+
+}  // namespace
+
+void add_datagram_ops(abi::OpsTable& ops) {
+  const ibv_context_ops& field = ops.fields().context.ops;
+  watch::add<create_ah>(ops, field._compat_create_ah, "create_ah");
+  watch::add<destroy_ah>(ops, field._compat_destroy_ah, "destroy_ah");
+  watch::add<attach_mcast>(ops, field._compat_attach_mcast, "attach_mcast");
+  watch::add<detach_mcast>(ops, field._compat_detach_mcast, "detach_mcast");
+}
+
+}  // namespace softrnic::provider

@@ -1,0 +1,141 @@
+// Protection, thread, parent and XRC domains.
+
+#include "provider/verbs/domains.h"
+
+#include <sys/stat.h>
+
+#include <set>
+
+#include "provider/check/verbs.h"
+#include "provider/runtime/boundary.h"
+
+namespace softrnic::provider {
+namespace {
+
+// The allocator of a parent domain, which may leave any request to us.
+class ProgramAllocator final : public std::pmr::memory_resource {
+ public:
+  ProgramAllocator(ibv_pd* domain, const ibv_parent_domain_init_attr& attributes)
+      : domain_(domain), attributes_(attributes) {
+    if ((attributes.comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) == 0)
+      attributes_.pd_context = nullptr;
+  }
+
+ private:
+  static constexpr uint64_t kQueueResource = 0;
+
+  void* do_allocate(size_t size, size_t alignment) override {
+    void* memory =
+        attributes_.alloc(domain_, attributes_.pd_context, size, alignment, kQueueResource);
+    if (memory == nullptr) fail(ENOMEM, "the parent domain's allocator has refused {} bytes", size);
+    if (memory != IBV_ALLOCATOR_USE_DEFAULT) return memory;
+    const std::lock_guard lock(mutex_);
+    return *ours_.insert(std::pmr::new_delete_resource()->allocate(size, alignment)).first;
+  }
+  void do_deallocate(void* memory, size_t size, size_t alignment) override {
+    std::unique_lock lock(mutex_);
+    if (ours_.erase(memory) > 0)
+      return std::pmr::new_delete_resource()->deallocate(memory, size, alignment);
+    lock.unlock();
+    attributes_.free(domain_, attributes_.pd_context, memory, kQueueResource);
+  }
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+
+  ibv_pd* domain_;
+  ibv_parent_domain_init_attr attributes_;
+  std::mutex mutex_;
+  std::set<void*> ours_;
+};
+
+ibv_pd* alloc_pd(ibv_context* context) noexcept {
+  return object_of("ibv_alloc_pd", [&] {
+    const uint32_t handle = Context::of(context).new_handle();
+    return new Pd{{context, handle}, {}, queue::Domain{handle}};
+  });
+}
+
+ibv_pd* alloc_parent_domain(ibv_context* context,
+                            ibv_parent_domain_init_attr* attributes) noexcept {
+  return object_of("ibv_alloc_parent_domain", [&] {
+    require_known(attributes->comp_mask,
+                  IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT,
+                  "comp_mask");
+    if (!belongs_to(context, attributes->pd))
+      fail(EINVAL, "a parent domain needs a PD of this context");
+    Pd& protection = Pd::of(attributes->pd);
+    std::unique_ptr<Pd> parent(new Pd{{context, protection.handle},
+                                      {},
+                                      protection.domain,
+                                      Use(&protection),
+                                      Use(static_cast<Td*>(attributes->td))});
+    if ((attributes->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) != 0) {
+      if (attributes->alloc == nullptr || attributes->free == nullptr)
+        fail(EINVAL, "an allocator is null");
+      parent->allocator = std::make_unique<ProgramAllocator>(parent.get(), *attributes);
+    }
+    return parent.release();
+  });
+}
+
+ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attributes) noexcept {
+  return object_of("ibv_alloc_td", [&] {
+    require_known(attributes->comp_mask, 0, "comp_mask");
+    return new Td{{context}};
+  });
+}
+
+std::shared_ptr<XrcShare> find_share(Context& context, const ibv_xrcd_init_attr& attributes) {
+  const bool creates = (attributes.oflags & O_CREAT) != 0;
+  if (attributes.fd == -1) {
+    if (!creates) fail(EINVAL, "an XRC domain without a file needs O_CREAT");
+    return std::make_shared<XrcShare>();
+  }
+  struct stat file{};
+  check(::fstat(attributes.fd, &file), "examine the XRC domain's file");
+  const std::lock_guard lock(context.mutex);
+  std::weak_ptr<XrcShare>& known = context.xrc_domains[{file.st_dev, file.st_ino}];
+  std::shared_ptr<XrcShare> share = known.lock();
+  if (share && (attributes.oflags & O_EXCL) != 0)
+    fail(EEXIST, "the file has an XRC domain already");
+  if (!share && !creates) fail(ENOENT, "the file has no XRC domain in this context");
+  if (!share) known = share = std::make_shared<XrcShare>();
+  return share;
+}
+
+ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) noexcept {
+  return object_of("ibv_open_xrcd", [&] {
+    constexpr uint32_t kNeeded = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
+    require_known(attributes->comp_mask, kNeeded, "comp_mask");
+    if (attributes->comp_mask != kNeeded) fail(EINVAL, "an XRC domain needs fd and oflags");
+    if (Context::of(context).nic().identity().is_iwarp) fail(EOPNOTSUPP, "iWARP has no XRC");
+    Context::of(context).nic().require(Limits::kXrc);
+    return new Xrcd{{context}, {}, find_share(Context::of(context), *attributes)};
+  });
+}
+
+template <typename Object>
+int destroy(std::string_view verb, Object* domain) noexcept {
+  return status_of(verb, [&] {
+    domain->require_unused("domain");
+    delete domain;
+  });
+}
+
+int dealloc_pd(ibv_pd* pd) noexcept { return destroy("ibv_dealloc_pd", &Pd::of(pd)); }
+int dealloc_td(ibv_td* td) noexcept { return destroy("ibv_dealloc_td", static_cast<Td*>(td)); }
+int close_xrcd(ibv_xrcd* xrcd) noexcept { return destroy("ibv_close_xrcd", Xrcd::of(xrcd)); }
+
+}  // namespace
+
+void add_domain_ops(abi::OpsTable& ops) {
+  const verbs_context& field = ops.fields();
+  watch::add<alloc_pd>(ops, field.context.ops._compat_alloc_pd, "alloc_pd");
+  watch::add<dealloc_pd>(ops, field.context.ops._compat_dealloc_pd, "dealloc_pd");
+  watch::add<alloc_parent_domain>(ops, field.alloc_parent_domain, "alloc_parent_domain");
+  watch::add<alloc_td>(ops, field.alloc_td, "alloc_td");
+  watch::add<dealloc_td>(ops, field.dealloc_td, "dealloc_td");
+  watch::add<open_xrcd>(ops, field.open_xrcd, "open_xrcd");
+  watch::add<close_xrcd>(ops, field.close_xrcd, "close_xrcd");
+}
+
+}  // namespace softrnic::provider

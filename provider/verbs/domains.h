@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory_resource>
+
+#include "provider/verbs/context.h"
+#include "provider/verbs/uses.h"
+
+namespace softrnic::provider {
+
+// All verbs are thread-safe anyway, so a thread domain only has to be counted.
+struct Td : ibv_td, Used {};
+
+// A protection domain, or a parent domain, which stands for one.
+struct Pd : ibv_pd, Used {
+  static Pd& of(ibv_pd* verbs) noexcept { return *static_cast<Pd*>(verbs); }
+
+  // Where the queues of its objects come from.
+  std::pmr::memory_resource* memory() const noexcept {
+    return allocator ? allocator.get() : std::pmr::new_delete_resource();
+  }
+
+  queue::Domain domain = queue::Domain::kNone;
+  Use<Pd> protection;
+  Use<Td> thread;
+  std::unique_ptr<std::pmr::memory_resource> allocator;
+};
+
+struct QpCore;
+
+// What all handles of one XRC domain share. Used under the engine's lock.
+struct XrcShare {
+  queue::XrcDomain srqs;
+  std::map<uint32_t, std::weak_ptr<QpCore>> targets;
+};
+
+struct Xrcd : ibv_xrcd, Used {
+  static Xrcd* of(ibv_xrcd* verbs) noexcept { return static_cast<Xrcd*>(verbs); }
+
+  std::shared_ptr<XrcShare> share;
+};
+
+}  // namespace softrnic::provider

@@ -1,0 +1,61 @@
+// Where libibverbs comes in: registration, and the opening of a device.
+
+#include <rdma/ib_user_verbs.h>
+
+#include "provider/entry_points.h"
+#include "provider/runtime/boundary.h"
+#include "provider/verbs/context.h"
+
+namespace softrnic::provider {
+namespace {
+
+// /dev/infiniband/uverbsN. The library has a provider hook for all but one of its commands.
+class UverbsFile final : public File {
+ public:
+  int write(int /*fd*/, ConstBytes data) override {
+    const auto header = load_prefix<ib_uverbs_cmd_hdr>(data);
+    if (header.command != IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL ||
+        data.size() < sizeof header + sizeof(ib_uverbs_create_comp_channel)) {
+      return EOPNOTSUPP;
+    }
+    return status_of("ibv_create_comp_channel", [&] {
+      const auto command = load<ib_uverbs_create_comp_channel>(&data[sizeof header]);
+      const auto channel = std::make_shared<EventQueue>(EventQueue::Kind::kCompletions);
+      store(reinterpret_cast<std::byte*>(command.response),
+            descriptors::add(channel->make_reader(), channel));
+    });
+  }
+  bool survives_fork() const noexcept override { return true; }
+};
+
+abi::OpsTable make_ops(ibv_device* device) {
+  abi::OpsTable ops(device);
+  for (const auto add : {add_context_ops, add_domain_ops, add_memory_ops, add_cq_ops, add_srq_ops,
+                         add_qp_ops, add_datagram_ops}) {
+    add(ops);
+  }
+  return ops;
+}
+
+ibv_context* open_context(ibv_device* device, int command_fd) noexcept {
+  return object_of("ibv_open_device", [&] {
+    Fd owned(command_fd);
+    static const abi::OpsTable ops = make_ops(device);
+    const int fd = descriptors::add(std::move(owned), std::make_shared<UverbsFile>());
+    ibv_context* context = abi::make_context(device, fd, ops);
+    try {
+      abi::private_pointer(context) = new Context(context);
+    } catch (...) {
+      abi::destroy_context(context);
+      throw;
+    }
+    return context;
+  });
+}
+
+}  // namespace
+}  // namespace softrnic::provider
+
+void softrnic_register_driver(int abi_version) {
+  softrnic::provider::abi::register_driver(abi_version, softrnic::provider::open_context);
+}

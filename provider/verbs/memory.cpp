@@ -1,0 +1,290 @@
+// Memory regions, memory windows and device memory.
+
+#include <sys/mman.h>
+
+#include "dataplane/memory/user_memory.h"
+#include "provider/check/verbs.h"
+#include "provider/runtime/boundary.h"
+#include "provider/verbs/domains.h"
+
+namespace softrnic::provider {
+namespace {
+
+using queue::Region;
+
+struct Dm : ibv_dm, Used {
+  std::vector<std::byte> storage;
+  Bytes memory;
+};
+
+// What a region and a window have in common: a key in an engine's table.
+struct Keyed {
+  static void operator delete(void* memory) noexcept { watch::objects::release(memory); }
+
+  Keyed(ibv_pd* verbs, const Region& wanted)
+      : nic(Context::of(verbs->context).nic()),
+        domain(&Pd::of(verbs)),
+        region(
+            *nic.with_engine([&](queue::Engine& engine) { return &engine.keys().add(wanted); })) {}
+
+  void remove_key() {
+    if (nic.is_orphan()) return;
+    nic.with_engine([this](queue::Engine& engine) {
+      if (region.windows > 0) fail(EBUSY, "{} windows are bound to the region", region.windows);
+      engine.keys().remove(region);
+    });
+  }
+
+  Nic& nic;
+  Use<Pd> domain;
+  Region& region;
+};
+
+struct Mr : abi::Mr, Keyed {
+  Mr(ibv_pd* verbs, const Region& wanted) : abi::Mr{{verbs->context, verbs}}, Keyed(verbs, wanted) {
+    handle = lkey = rkey = region.key;
+    length = wanted.length;
+    access = static_cast<int>(wanted.access);
+  }
+
+  Use<Dm> device_memory;
+};
+
+struct Mw : ibv_mw, Keyed {
+  Mw(ibv_pd* verbs, const Region& wanted) : ibv_mw{verbs->context, verbs}, Keyed(verbs, wanted) {}
+};
+
+unsigned checked_access(unsigned access) {
+  constexpr unsigned kKnown = (IBV_ACCESS_HUGETLB << 1) - 1;
+  constexpr unsigned kHints = (1U << 30) - IBV_ACCESS_OPTIONAL_FIRST;
+  access &= ~kHints;
+  if ((access & ~kKnown) != 0) fail(EINVAL, "there is no access flag {:#x}", access & ~kKnown);
+  if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0 &&
+      (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    fail(EINVAL, "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too");
+  }
+  return access;
+}
+
+void* page_of(uintptr_t address) {
+  return reinterpret_cast<void*>(address & -uintptr_t(::getpagesize()));
+}
+
+// Returns 0 or an errno value. A kernel before 5.14 cannot do it, and then it counts as done.
+int fault_in(uintptr_t start, size_t length, bool for_writing) {
+  const int advice = for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  const size_t size = start + length - reinterpret_cast<uintptr_t>(page_of(start));
+  if (::madvise(page_of(start), size, advice) == 0) return 0;
+  const int code = errno;
+  return ::madvise(page_of(start), 0, advice) == 0 ? code : 0;
+}
+
+// Pages cannot be pinned without the kernel, and to touch them all would make registration slow.
+// So the whole range must be mapped, and its two ends must allow the access.
+void check_memory(const Region& region) {
+  const uintptr_t start = region.memory;
+  const bool is_implicit = start == 0 && region.length == SIZE_MAX && region.iova == 0;
+  if (!is_implicit &&
+      (start + region.length < start || region.iova + region.length < region.iova)) {
+    fail(EINVAL, "{} bytes run past the end of the address space", region.length);
+  }
+  if (region.length == 0 || (region.access & IBV_ACCESS_ON_DEMAND) != 0) return;
+  const size_t size = start + region.length - reinterpret_cast<uintptr_t>(page_of(start));
+  if (::syscall(SYS_msync, page_of(start), size, MS_ASYNC) != 0) {
+    fail(EFAULT, "the {} bytes at {:#x} are not all mapped", region.length, start);
+  }
+  const bool writes = (region.access & IBV_ACCESS_LOCAL_WRITE) != 0;
+  if (fault_in(start, 1, writes) != 0 || fault_in(start + region.length - 1, 1, writes) != 0) {
+    fail(EFAULT, "the {} bytes at {:#x} cannot be {}", region.length, start,
+         writes ? "written" : "read");
+  }
+}
+
+Region make_region(ibv_pd* pd, const void* address, size_t length, uint64_t iova, unsigned access) {
+  if ((access & IBV_ACCESS_ON_DEMAND) != 0)
+    Context::of(pd->context).nic().require(Limits::kOnDemandPaging);
+  queue::guard_user_memory();
+  const Region region{.domain = Pd::of(pd).domain,
+                      .access = checked_access(access),
+                      .iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova,
+                      .length = length,
+                      .memory = reinterpret_cast<uintptr_t>(address)};
+  check_memory(region);
+  return region;
+}
+
+ibv_mr* reg_mr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) noexcept {
+  return object_of("ibv_reg_mr", [&] {
+    Context::of(pd->context).nic().fail_on_demand(link::FaultRule::Action::kFailRegMr);
+    return new Mr(pd, make_region(pd, address, length, iova, access));
+  });
+}
+
+// The keys stay, as they do on hardware.
+int rereg_mr(ibv_mr* verbs, int flags, ibv_pd* pd, void* address, size_t length,
+             int access) noexcept {
+  return status_of("ibv_rereg_mr", [&] {
+    Mr& mr = *static_cast<Mr*>(verbs);
+    const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+    if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr.pd;
+    if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0) access = mr.access;
+    if (!belongs_to(mr.context, pd)) fail(EINVAL, "the new PD is not of this context");
+    if (mr.device_memory) fail(EINVAL, "a region of device memory cannot be registered again");
+    Region changed =
+        moves ? make_region(pd, address, length, reinterpret_cast<uintptr_t>(address), access)
+              : make_region(pd, mr.addr, mr.length, mr.region.iova, access);
+    mr.nic.with_engine([&](queue::Engine&) {
+      if (mr.region.windows > 0)
+        fail(EBUSY, "{} windows are bound to the region", mr.region.windows);
+      changed.key = mr.region.key;
+      mr.region = changed;
+    });
+    mr.domain = Use(&Pd::of(pd));
+    mr.access = access;
+  });
+}
+
+int dereg_mr(ibv_mr* verbs) noexcept {
+  return status_of("ibv_dereg_mr", [mr = static_cast<Mr*>(verbs)] {
+    mr->remove_key();
+    delete mr;
+  });
+}
+
+int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* sges,
+              uint32_t count) noexcept {
+  return status_of("ibv_advise_mr", [&] {
+    require_known(flags, IBV_ADVISE_MR_FLAG_FLUSH, "flag");
+    if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) fail(EOPNOTSUPP, "unknown advice");
+    const bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+    const unsigned access = IBV_ACCESS_ON_DEMAND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0);
+    for (const ibv_sge& sge : std::span(sges, count)) {
+      const auto start = Context::of(pd->context).nic().with_engine([&](queue::Engine& engine) {
+        return engine.keys().translate({Pd::of(pd).domain}, sge.lkey, sge.addr, sge.length, access);
+      });
+      if (!start) {
+        fail(start.error() == queue::KeyError::kOutOfBounds ? EFAULT : EINVAL,
+             "lkey {:#x} is not an on-demand region for this: {}", sge.lkey,
+             describe(start.error()));
+      }
+      if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) continue;
+      // Without the flag, a prefetch is only a hint, and may fail.
+      if (fault_in(*start, sge.length, writes) != 0 && flags != 0) {
+        fail(EFAULT, "the {} bytes at {:#x} cannot be paged in", sge.length, sge.addr);
+      }
+    }
+  });
+}
+
+ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) noexcept {
+  return object_of("ibv_alloc_mw", [&] {
+    if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2) fail(EINVAL, "a window is of type 1 or 2");
+    const auto kind =
+        type == IBV_MW_TYPE_1 ? Region::Kind::kWindowType1 : Region::Kind::kWindowType2;
+    auto* mw = new Mw(pd, {.kind = kind, .domain = Pd::of(pd).domain});
+    mw->handle = mw->rkey = mw->region.key;
+    mw->type = type;
+    return mw;
+  });
+}
+
+int dealloc_mw(ibv_mw* verbs) noexcept {
+  return status_of("ibv_dealloc_mw", [mw = static_cast<Mw*>(verbs)] {
+    mw->remove_key();
+    delete mw;
+  });
+}
+
+// Null unless the range is inside it.
+std::byte* range_of(ibv_dm* dm, uint64_t offset, size_t length) {
+  const Bytes memory = static_cast<Dm*>(dm)->memory;
+  return offset <= memory.size() && length <= memory.size() - offset ? memory.data() + offset
+                                                                     : nullptr;
+}
+
+// Hardware copies whole 32-bit words, and a program that is tested here should run there.
+bool is_in_words(uint64_t offset, size_t length) { return (offset | length) % 4 == 0; }
+
+int copy_to_dm(ibv_dm* dm, uint64_t offset, const void* from, size_t length) noexcept {
+  if (!is_in_words(offset, length)) return EINVAL;
+  std::byte* to = range_of(dm, offset, length);
+  if (to != nullptr) std::memcpy(to, from, length);
+  return to != nullptr ? 0 : EFAULT;
+}
+
+int copy_from_dm(void* to, ibv_dm* dm, uint64_t offset, size_t length) noexcept {
+  if (!is_in_words(offset, length)) return EINVAL;
+  const std::byte* from = range_of(dm, offset, length);
+  if (from != nullptr) std::memcpy(to, from, length);
+  return from != nullptr ? 0 : EFAULT;
+}
+
+// This device's memory is the host's. The limit is there for programs that must cope with one.
+ibv_dm* alloc_dm(ibv_context* verbs, ibv_alloc_dm_attr* attributes) noexcept {
+  const auto make = [&] {
+    constexpr uint32_t kLargestAlignment = 12;
+    if (attributes->length == 0 || attributes->length > Context::kDeviceMemorySize ||
+        attributes->comp_mask != 0 || attributes->log_align_req > kLargestAlignment) {
+      fail(EINVAL, "device memory is 1 to {} bytes, aligned to at most 4096",
+           Context::kDeviceMemorySize);
+    }
+    Context& context = Context::of(verbs);
+    const Nic& nic = context.nic();
+    const std::lock_guard lock(context.mutex);
+    nic.require(Limits::kDeviceMemory, context.device_memory_used + attributes->length);
+    if (attributes->length > Context::kDeviceMemorySize - context.device_memory_used) {
+      fail(ENOMEM, "the context's {} bytes of device memory are used up",
+           Context::kDeviceMemorySize);
+    }
+    const size_t alignment = size_t{1} << attributes->log_align_req;
+    auto* dm = new Dm{{verbs, copy_to_dm, copy_from_dm, IBV_DM_MASK_HANDLE, context.new_handle()},
+                      {},
+                      std::vector<std::byte>(attributes->length + alignment)};
+    const size_t skipped = -reinterpret_cast<uintptr_t>(dm->storage.data()) % alignment;
+    dm->memory = Bytes(dm->storage).subspan(skipped, attributes->length);
+    context.device_memory_used += attributes->length;
+    return dm;
+  };
+  return object_of("ibv_alloc_dm", make, Failure::kQuiet);
+}
+
+int free_dm(ibv_dm* verbs) noexcept {
+  return status_of("ibv_free_dm", [dm = static_cast<Dm*>(verbs)] {
+    dm->require_unused("device memory");
+    Context& context = Context::of(dm->context);
+    const std::lock_guard lock(context.mutex);
+    context.device_memory_used -= dm->memory.size();
+    delete dm;
+  });
+}
+
+ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length,
+                  unsigned access) noexcept {
+  return object_of("ibv_reg_dm_mr", [&] {
+    const std::byte* memory = range_of(dm, offset, length);
+    if (memory == nullptr) fail(EINVAL, "the range is outside the device memory");
+    if ((access & IBV_ACCESS_ZERO_BASED) == 0)
+      fail(EINVAL, "device memory needs IBV_ACCESS_ZERO_BASED");
+    auto* mr = new Mr(pd, make_region(pd, memory, length, 0, access));
+    mr->device_memory = Use(static_cast<Dm*>(dm));
+    mr->access |= IBV_ACCESS_ON_DEMAND;  // So that libibverbs does no fork protection to undo.
+    return mr;
+  });
+}
+
+}  // namespace
+
+void add_memory_ops(abi::OpsTable& ops) {
+  const verbs_context& field = ops.fields();
+  watch::add<reg_mr>(ops, field.context.ops._compat_reg_mr, "reg_mr");
+  watch::add<rereg_mr>(ops, field.context.ops._compat_rereg_mr, "rereg_mr");
+  watch::add<dereg_mr>(ops, field.context.ops._compat_dereg_mr, "dereg_mr");
+  watch::add<advise_mr>(ops, field.advise_mr, "advise_mr");
+  watch::add<alloc_mw>(ops, field.context.ops.alloc_mw, "alloc_mw");
+  watch::add<dealloc_mw>(ops, field.context.ops.dealloc_mw, "dealloc_mw");
+  watch::add<alloc_dm>(ops, field.alloc_dm, "alloc_dm");
+  watch::add<free_dm>(ops, field.free_dm, "free_dm");
+  watch::add<reg_dm_mr>(ops, field.reg_dm_mr, "reg_dm_mr");
+}
+
+}  // namespace softrnic::provider

@@ -1,0 +1,298 @@
+#include "provider/verbs/qp.h"
+
+#include "provider/check/requests.h"
+#include "provider/check/verbs.h"
+#include "provider/runtime/boundary.h"
+
+namespace softrnic::provider {
+namespace {
+
+bool has(const ibv_qp_init_attr_ex& attributes, uint32_t field) {
+  return (attributes.comp_mask & field) != 0;
+}
+
+uint32_t create_flags(const ibv_qp_init_attr_ex& attributes) {
+  return has(attributes, IBV_QP_INIT_ATTR_CREATE_FLAGS) ? attributes.create_flags : 0;
+}
+
+bool sends(ibv_qp_type type) { return type != IBV_QPT_XRC_RECV; }
+bool receives(ibv_qp_type type) { return type != IBV_QPT_XRC_RECV && type != IBV_QPT_XRC_SEND; }
+
+void check_attributes(ibv_context* context, const ibv_qp_init_attr_ex& attributes) {
+  const Nic& nic = Context::of(context).nic();
+  const ibv_qp_type type = attributes.qp_type;
+  if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && receives(type)) {
+    fail(EOPNOTSUPP, "QP type {} is not supported", static_cast<int>(type));
+  }
+  require_known(attributes.comp_mask,
+                IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+                    IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                "comp_mask");
+  require_known(create_flags(attributes), IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, "create flag");
+  const auto is_ours = [&](const auto* object) {
+    return object != nullptr && &object->nic == &nic;
+  };
+  if (!sends(type)) {
+    if (!has(attributes, IBV_QP_INIT_ATTR_XRCD) || !belongs_to(context, attributes.xrcd)) {
+      fail(EINVAL, "an XRC target needs an XRC domain of this context");
+    }
+  } else if (!has(attributes, IBV_QP_INIT_ATTR_PD) || !belongs_to(context, attributes.pd) ||
+             !is_ours(Cq::of(attributes.send_cq))) {
+    fail(EINVAL, "the QP needs a PD and a send CQ of this context");
+  }
+  if (receives(type) && (!is_ours(Cq::of(attributes.recv_cq)) ||
+                         (attributes.srq != nullptr && (!is_ours(Srq::of(attributes.srq)) ||
+                                                        Srq::of(attributes.srq)->xrc_domain)))) {
+    fail(EINVAL, "the QP needs a receive CQ of this context, and an SRQ must be a plain one of it");
+  }
+}
+
+void check_profile(const Nic& nic, const ibv_qp_init_attr_ex& attributes) {
+  const ibv_qp_cap& wanted = attributes.cap;
+  const bool has_receives = receives(attributes.qp_type) && attributes.srq == nullptr;
+  nic.require(Limits::kQpDepth,
+              std::max(wanted.max_send_wr, has_receives ? wanted.max_recv_wr : 0));
+  nic.require(Limits::kSges, std::max(wanted.max_send_sge, has_receives ? wanted.max_recv_sge : 0));
+  nic.require(Limits::kInlineSize, wanted.max_inline_data);
+  if (!receives(attributes.qp_type)) {
+    nic.require(Limits::kXrc);
+  } else if (attributes.qp_type != IBV_QPT_RC) {
+    nic.require(Limits::kInfinibandOperations);
+  }
+}
+
+uint32_t opcodes_missing_in(const Limits& limits) {
+  const auto without = [&](Limits::Name feature, uint32_t opcodes) {
+    return limits[feature] == 0 ? opcodes : 0;
+  };
+  return without(Limits::kAtomics, 1U << IBV_WR_ATOMIC_CMP_AND_SWP |
+                                       1U << IBV_WR_ATOMIC_FETCH_AND_ADD |
+                                       1U << IBV_WR_ATOMIC_WRITE) |
+         without(Limits::kInfinibandOperations,
+                 1U << IBV_WR_SEND_WITH_IMM | 1U << IBV_WR_RDMA_WRITE_WITH_IMM);
+}
+
+ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) noexcept {
+  const auto make = [&] {
+    Nic& nic = Context::of(context).nic();
+    check_attributes(context, *attributes);
+    check_profile(nic, *attributes);
+    nic.fail_on_demand(link::FaultRule::Action::kFailCreateQp);
+    auto qp = std::make_unique<Qp>(context, std::make_shared<QpCore>(nic, *attributes),
+                                   attributes->qp_context);
+    if (has(*attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
+      add_request_builder(*qp, attributes->send_ops_flags);
+    if (qp->core->xrc_share) {
+      // It has no use for a PD, but rdma_create_qp() takes the id's PD from here.
+      if (has(*attributes, IBV_QP_INIT_ATTR_PD)) qp->qp_base.pd = attributes->pd;
+      qp->xrc_domain = Use(Xrcd::of(attributes->xrcd));
+      nic.with_engine(
+          [&](queue::Engine&) { qp->core->xrc_share->targets[qp->qp_base.qp_num] = qp->core; });
+    }
+    attributes->cap = qp->queues.config().capacity;
+    if (nic.is_strict()) watch::requests::track(*qp);
+    return &qp.release()->qp_base;
+  };
+  return object_of("ibv_create_qp", make, Failure::kQuiet);
+}
+
+ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) noexcept {
+  ibv_qp_init_attr_ex extended{attributes->qp_context, attributes->send_cq, attributes->recv_cq,
+                               attributes->srq,        attributes->cap,     attributes->qp_type,
+                               attributes->sq_sig_all, IBV_QP_INIT_ATTR_PD, pd};
+  ibv_qp* qp = create_qp_ex(pd->context, &extended);
+  attributes->cap = extended.cap;
+  return qp;
+}
+
+ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) noexcept {
+  return object_of("ibv_open_qp", [&] {
+    constexpr uint32_t kNeeded =
+        IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+    require_known(attributes->comp_mask, kNeeded | IBV_QP_OPEN_ATTR_CONTEXT, "comp_mask");
+    if ((attributes->comp_mask & kNeeded) != kNeeded || attributes->qp_type != IBV_QPT_XRC_RECV ||
+        !belongs_to(context, attributes->xrcd)) {
+      fail(EINVAL, "only an XRC target can be opened, by its number and its XRC domain");
+    }
+    const auto& targets = Xrcd::of(attributes->xrcd)->share->targets;
+    auto core = Context::of(context).nic().with_engine([&](queue::Engine&) {
+      return targets.contains(attributes->qp_num) ? targets.at(attributes->qp_num).lock() : nullptr;
+    });
+    if (!core) fail(EINVAL, "the XRC domain has no QP {:#x} in this context", attributes->qp_num);
+    const bool has_context = (attributes->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0;
+    auto* qp = new Qp(context, std::move(core), has_context ? attributes->qp_context : nullptr);
+    qp->xrc_domain = Use(Xrcd::of(attributes->xrcd));
+    return &qp->qp_base;
+  });
+}
+
+int modify_qp(ibv_qp* verbs, ibv_qp_attr* change, int mask) noexcept {
+  return status_of("ibv_modify_qp", [&, &qp = Qp::of(verbs)] {
+    if ((mask & IBV_QP_PORT) != 0 &&
+        (change->port_num < 1 || change->port_num > qp.nic.identity().port_count)) {
+      fail(EINVAL, "the device has no port {}", change->port_num);
+    }
+    if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0)
+      qp.nic.require(Limits::kInitiatorDepth, change->max_rd_atomic);
+    if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0)
+      qp.nic.require(Limits::kResponderDepth, change->max_dest_rd_atomic);
+    const bool has_address = (mask & IBV_QP_AV) != 0 && !qp.nic.identity().is_iwarp;
+    const queue::Route route =
+        has_address ? qp.nic.resolve(change->ah_attr) : queue::Route{.mtu = IBV_MTU_4096};
+    qp.nic.with_engine([&](queue::Engine& engine) {
+      engine.modify_qp(qp.queues, *change, mask, route, Clock::now());
+    });
+    if (qp.nic.is_strict() && qp.queues.state() == IBV_QPS_RESET) {
+      watch::requests::forget(&qp);
+      watch::requests::track(qp);
+    }
+  });
+}
+
+int query_qp(ibv_qp* verbs, ibv_qp_attr* attributes, int /*mask*/,
+             ibv_qp_init_attr* initial) noexcept {
+  return status_of("ibv_query_qp", [&, &qp = Qp::of(verbs)] {
+    *attributes = qp.nic.with_engine([&](queue::Engine&) { return qp.queues.query(); });
+    *initial = {verbs->qp_context,
+                verbs->send_cq,
+                verbs->recv_cq,
+                verbs->srq,
+                attributes->cap,
+                verbs->qp_type,
+                qp.queues.config().signal_all ? 1 : 0};
+  });
+}
+
+int destroy_qp(ibv_qp* verbs) noexcept {
+  return status_of("ibv_destroy_qp", [&qp = Qp::of(verbs)] {
+    QpCore& core = *qp.core;
+    if (qp.nic.is_orphan()) {
+      return let_go(qp.xrc_domain, core.domain, core.send_cq, core.receive_cq, core.srq);
+    }
+    if (!qp.groups.empty()) fail(EBUSY, "the QP is attached to the group {}", *qp.groups.begin());
+    if (qp.nic.is_strict()) watch::requests::forget(&qp);
+    delete &qp;
+  });
+}
+
+int post_send(ibv_qp* verbs, ibv_send_wr* requests, ibv_send_wr** bad) noexcept {
+  return Qp::of(verbs).post_send(requests, bad, queue::OnError::kKeepEarlier);
+}
+
+int post_recv(ibv_qp* verbs, ibv_recv_wr* requests, ibv_recv_wr** bad) noexcept {
+  Qp& qp = Qp::of(verbs);
+  if (qp.nic.is_orphan()) {
+    *bad = requests;
+    return EPERM;
+  }
+  const auto post = [&] { return qp.queues.post_receive(requests, bad); };
+  const int error = qp.nic.is_strict()
+                        ? watch::requests::post_receive(&qp, nullptr, requests, bad, post)
+                        : post();
+  full_fence();  // Either we see the error state, or the flush that came with it saw the requests.
+  if (qp.queues.state() == IBV_QPS_ERR) qp.nic.progress().on_posted(qp.queues);
+  return error;
+}
+
+int bind_mw(ibv_qp* verbs, ibv_mw* mw, ibv_mw_bind* bind) noexcept {
+  ibv_send_wr request{
+      .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  request.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
+  ibv_send_wr* bad = nullptr;
+  const int error = post_send(verbs, &request, &bad);
+  if (error == 0) mw->rkey = request.bind_mw.rkey;
+  return error;
+}
+
+}  // namespace
+
+QpCore::QpCore(Nic& device, const ibv_qp_init_attr_ex& attributes) : nic(device) {
+  queue::QpConfig config{.type = attributes.qp_type,
+                         .capacity = attributes.cap,
+                         .signal_all = attributes.sq_sig_all != 0,
+                         .blocks_own_multicast = create_flags(attributes) != 0,
+                         .missing_opcodes = opcodes_missing_in(nic.identity().limits),
+                         .max_read_sges = nic.identity().limits[Limits::kReadSges],
+                         .owner = &handles};
+  if (sends(config.type)) {
+    domain = Use(&Pd::of(attributes.pd));
+    send_cq = Use(Cq::of(attributes.send_cq));
+    config.domain = domain->domain;
+    config.memory = domain->memory();
+    config.send_cq = &send_cq->queue;
+  } else {
+    xrc_share = Xrcd::of(attributes.xrcd)->share;
+    config.xrc_domain = &xrc_share->srqs;
+  }
+  if (receives(config.type)) {
+    receive_cq = Use(Cq::of(attributes.recv_cq));
+    srq = Use(Srq::of(attributes.srq));
+    config.receive_cq = &receive_cq->queue;
+    config.srq = srq ? &srq->queue : nullptr;
+  }
+  queues = nic.with_engine([&](queue::Engine& engine) { return &engine.create_qp(config); });
+}
+
+QpCore::~QpCore() {
+  status_of("ibv_destroy_qp", [this] {
+    nic.with_engine([this](queue::Engine& engine) {
+      if (xrc_share) xrc_share->targets.erase(queues->number().value());
+      engine.destroy_qp(*queues, Clock::now());
+    });
+  });
+}
+
+Qp::Qp(ibv_context* context, std::shared_ptr<QpCore> shared, void* user_context)
+    : abi::Qp{}, core(std::move(shared)), nic(core->nic), queues(*core->queues), events{&qp_base} {
+  qp_base = {.context = context,
+             .qp_context = user_context,
+             .pd = core->domain.get(),
+             .send_cq = ibv_cq_ex_to_cq(core->send_cq.get()),
+             .recv_cq = ibv_cq_ex_to_cq(core->receive_cq.get()),
+             .srq = core->srq.get(),
+             .handle = queues.number().value(),
+             .qp_num = queues.number().value(),
+             .state = IBV_QPS_RESET,
+             .qp_type = queues.config().type,
+             .mutex = PTHREAD_MUTEX_INITIALIZER,
+             .cond = PTHREAD_COND_INITIALIZER};
+  const std::lock_guard lock(nic.progress());
+  events.next = std::exchange(core->handles.next, &events);
+}
+
+Qp::~Qp() {
+  {
+    const std::lock_guard lock(nic.progress());
+    EventSource* before = &core->handles;
+    while (before->next != &events) before = before->next;
+    before->next = events.next;
+  }
+  nic.async_events()->withdraw(events);
+  wait_for_acks(qp_base, qp_base.events_completed, events.async_events);
+}
+
+int Qp::post_send(ibv_send_wr* requests, ibv_send_wr** bad, queue::OnError on_error) noexcept {
+  if (nic.is_orphan()) {
+    *bad = requests;
+    return EPERM;
+  }
+  const auto post = [&] { return queues.post_send(requests, bad, on_error); };
+  const int error = nic.is_strict() ? watch::requests::post_send(*this, requests, post) : post();
+  nic.progress().on_posted(queues);
+  return error;
+}
+
+void add_qp_ops(abi::OpsTable& ops) {
+  const verbs_context& field = ops.fields();
+  watch::add<create_qp>(ops, field.context.ops._compat_create_qp, "create_qp");
+  watch::add<create_qp_ex>(ops, field.create_qp_ex, "create_qp_ex");
+  watch::add<open_qp>(ops, field.open_qp, "open_qp");
+  watch::add<modify_qp>(ops, field.context.ops._compat_modify_qp, "modify_qp");
+  watch::add<query_qp>(ops, field.context.ops._compat_query_qp, "query_qp");
+  watch::add<destroy_qp>(ops, field.context.ops._compat_destroy_qp, "destroy_qp");
+  watch::add<post_send>(ops, field.context.ops.post_send, "post_send");
+  watch::add<post_recv>(ops, field.context.ops.post_recv, "post_recv");
+  watch::add<bind_mw>(ops, field.context.ops.bind_mw, "bind_mw");
+}
+
+}  // namespace softrnic::provider

@@ -1,0 +1,177 @@
+#include "provider/verbs/rdma_core_abi.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <numeric>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "control/identity.h"
+
+namespace softrnic::provider::abi {
+namespace {
+
+struct MatchEntry {
+  static constexpr uint8_t kByModalias = 2;
+
+  void* driver_data;
+  const char* modalias;
+  uint16_t vendor;
+  uint16_t device;
+  uint8_t kind;
+};
+
+struct Device : ibv_device {
+  std::array<uint64_t, 16> library_fields;
+};
+
+struct DeviceOps {
+  const char* name;
+  uint32_t lowest_kernel_abi;
+  uint32_t highest_kernel_abi;
+  const MatchEntry* match_table;
+  const void* static_providers;
+  const void* match_device;
+  void* (*alloc_context)(ibv_device*, int, void*);
+  const void* import_context;
+  Device* (*alloc_device)(void*);
+  void (*uninit_device)(Device*);
+};
+
+// A verbs_context grows at its front, and ends with its size and the ibv_context.
+constexpr size_t kContextRoom = 2048;
+
+struct Library {
+  void* (*init_and_alloc_context)(ibv_device*, int, size_t, void*, uint32_t);
+  void (*set_ops)(void*, const void*);
+  void (*uninit_context)(void*);
+  ibv_qp_ex* (*qp_to_qp_ex)(ibv_qp*);
+  OpenContext open_context;
+} library;
+
+[[noreturn]] void fail_unknown_release() {
+  fail(EPROTONOSUPPORT,
+       "this release of rdma-core has a provider interface that softrnic does not "
+       "know: use one from 44 to 65");
+}
+
+// The program may have loaded it privately, and under any name.
+void* find_library(const std::string& symbol) {
+  std::vector<std::string> candidates;
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t, void* names) {
+        if (std::strstr(object->dlpi_name, "ibverbs") != nullptr) {
+          static_cast<std::vector<std::string>*>(names)->emplace_back(object->dlpi_name);
+        }
+        return 0;
+      },
+      &candidates);
+  for (const std::string& name : candidates) {
+    void* handle = ::dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD);
+    if (handle != nullptr && ::dlsym(handle, symbol.c_str()) != nullptr) return handle;
+  }
+  return RTLD_DEFAULT;
+}
+
+template <typename Function>
+void find_symbol(void* handle, const std::string& name, Function*& function) {
+  function = reinterpret_cast<Function*>(::dlsym(handle, name.c_str()));
+  if (function == nullptr) fail_unknown_release();
+}
+
+std::byte* start_of(ibv_context* context) {
+  auto* end = reinterpret_cast<std::byte*>(context + 1);
+  return end - load<size_t>(reinterpret_cast<std::byte*>(context) - sizeof(size_t));
+}
+
+ibv_context* allocate_context(ibv_device* device, int command_fd, const void* ops) {
+  auto* start = static_cast<std::byte*>(
+      library.init_and_alloc_context(device, command_fd, kContextRoom, nullptr, 0));
+  if (start == nullptr) fail(errno, "libibverbs cannot make a context");
+  for (size_t size = sizeof(verbs_context); size < kContextRoom - sizeof(void*);
+       size += sizeof(void*)) {
+    auto* context = reinterpret_cast<ibv_context*>(start + size) - 1;
+    if (context->device != device || start_of(context) != start) continue;
+    library.set_ops(start, ops);
+    return context;
+  }
+  library.uninit_context(start);
+  std::free(start);
+  fail_unknown_release();
+}
+
+}  // namespace
+
+void register_driver(int version, OpenContext open_context) noexcept try {
+  static constexpr std::array<MatchEntry, 2> kMatches{
+      {{.modalias = control::kModalias, .kind = MatchEntry::kByModalias}, {}}};
+  static constexpr DeviceOps kOps{
+      .name = "softrnic",
+      .highest_kernel_abi = UINT32_MAX,
+      .match_table = kMatches.data(),
+      .alloc_context = [](ibv_device* device, int command_fd, void*) -> void* {
+        ibv_context* context = library.open_context(device, command_fd);
+        return context != nullptr ? start_of(context) : nullptr;
+      },
+      .alloc_device = [](void*) { return new (std::nothrow) Device{}; },
+      .uninit_device = [](Device* device) { delete device; }};
+
+  const std::string entry = fmt::format("verbs_register_driver_{}", version);
+  void* handle = find_library(entry);
+  void (*register_ops)(const DeviceOps*) = nullptr;
+  find_symbol(handle, entry, register_ops);
+  find_symbol(handle, "_verbs_init_and_alloc_context", library.init_and_alloc_context);
+  find_symbol(handle, "verbs_set_ops", library.set_ops);
+  find_symbol(handle, "verbs_uninit_context", library.uninit_context);
+  find_symbol(handle, "ibv_qp_to_qp_ex", library.qp_to_qp_ex);
+  library.open_context = open_context;
+  register_ops(&kOps);
+} catch (const std::exception& error) {
+  log::error("{}", error.what());
+}
+
+// A scratch context gets a table in which each entry is its own place, counted from 1.
+OpsTable::OpsTable(ibv_device* device) {
+  std::array<uintptr_t, kRoom> markers{};
+  std::iota(markers.begin(), markers.end(), 1);
+  const int null = check(::open("/dev/null", O_RDWR | O_CLOEXEC), "open /dev/null");
+  ibv_context* scratch = allocate_context(device, null, markers.data());
+  probe_ = load<verbs_context>(reinterpret_cast<std::byte*>(scratch + 1) - sizeof probe_);
+  destroy_context(scratch);
+}
+
+void OpsTable::place(uintptr_t marker, int distance, void* function) {
+  const uintptr_t slot = marker - 1 + distance;
+  if (marker == 0 || slot >= kRoom || slots_[slot] != nullptr) fail_unknown_release();
+  slots_[slot] = function;
+}
+
+ibv_context* make_context(ibv_device* device, int command_fd, const OpsTable& ops) {
+  return allocate_context(device, command_fd, ops.data());
+}
+
+void*& private_pointer(ibv_context* context) noexcept {
+  return *reinterpret_cast<void**>(context + 1);
+}
+
+void destroy_context(ibv_context* context) noexcept {
+  std::byte* start = start_of(context);
+  library.uninit_context(start);
+  std::free(start);
+}
+
+// The flag lies after the library's ibv_qp_ex, which may be longer than ours.
+void mark_extended(Qp& qp) {
+  constexpr uint64_t kIsExtended = 2;
+  for (uint64_t& field : qp.newer_fields) {
+    field = kIsExtended;
+    if (library.qp_to_qp_ex(&qp.qp_base) != nullptr) return;
+    field = 0;
+  }
+  fail_unknown_release();
+}
+
+}  // namespace softrnic::provider::abi

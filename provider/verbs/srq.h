@@ -1,0 +1,20 @@
+#pragma once
+
+#include "provider/verbs/cq.h"
+
+namespace softrnic::provider {
+
+struct Srq : ibv_srq, Used {
+  static Srq* of(ibv_srq* verbs) noexcept { return static_cast<Srq*>(verbs); }
+
+  Srq(ibv_context* verbs, const ibv_srq_init_attr_ex& attributes, bool is_xrc);
+
+  Nic& nic;
+  Use<Pd> domain;
+  Use<Xrcd> xrc_domain;  // These two are null unless it is for XRC.
+  Use<Cq> xrc_cq;
+  EventSource events;
+  queue::ReceiveQueue queue;
+};
+
+}  // namespace softrnic::provider

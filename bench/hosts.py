@@ -5,7 +5,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-PATIENCE = 300  # Seconds.
+TIMEOUT = 300  # Seconds.
 Words = tuple[str, ...]
 
 
@@ -37,7 +37,7 @@ class Path:
                 self._wait_for_listener(server, port)
                 yield
                 if ends:
-                    server.wait(PATIENCE)
+                    server.wait(TIMEOUT)
             finally:
                 server.kill()
 
@@ -50,7 +50,7 @@ class Path:
         place, ids = self.server, 'rdma resource show cm_id | grep LISTEN'
         if 'softrnic' in place:
             place, ids = place[:place.index('softrnic')], 'softrnic stat --json | grep \'"port"\''
-        give_up = time.monotonic() + PATIENCE
+        give_up = time.monotonic() + TIMEOUT
         while str(port) not in output_of(*place, 'sh', '-c', f'ss -ltn; {ids}; true'):
             if server.poll() is not None or time.monotonic() > give_up:
                 server.kill()
@@ -59,8 +59,8 @@ class Path:
             time.sleep(0.01)
 
 
-def output_of(*command: str, patience: float | None = PATIENCE) -> str:
-    result = subprocess.run(command, capture_output=True, text=True, timeout=patience)
+def output_of(*command: str, timeout: float | None = TIMEOUT) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
     if result.returncode != 0:
         raise subprocess.SubprocessError(f'{" ".join(command)} failed: {result.stdout[-300:]}{result.stderr}')
     return result.stdout

@@ -50,7 +50,7 @@ def rows_from_guest(driver: str, rounds: int) -> list[Row]:
     with hosts.veth():
         printed = hosts.output_of(REFVM, '-n', 'switch', '-d', driver, '-s', str(HERE.parents[1]), '-t', '1800',
                                   '-q', '-smp 2', f'{command} 2>/tmp/progress || {{ tail /tmp/progress; false; }}',
-                                  patience=None)
+                                  timeout=None)
     return list(json.loads(printed)['rows'])
 
 

@@ -12,7 +12,7 @@ namespace {
 using enum Id::State;
 
 constexpr Duration kFirstPause = 1ms;  // It doubles.
-constexpr Duration kRedialPatience = 2s;
+constexpr Duration kRedialTimeout = 2s;
 
 const netdev::Resolution& route_of(const Id& id) {
   require_state(id, true, {});
@@ -47,7 +47,7 @@ bool Manager::plan_redial(const Id& id) {
   if (!is_server_alive) return false;
   Redial& redial = redials_[id.handle];
   redial = {.paused = redial.paused};
-  return redial.paused < kRedialPatience;
+  return redial.paused < kRedialTimeout;
 }
 
 void Manager::run_redials(Instant now) {
@@ -55,7 +55,7 @@ void Manager::run_redials(Instant now) {
   for (auto& [handle, redial] : redials_) {
     if (redial.next > now) continue;
     if (!redial.is_pausing) {
-      const Duration pause = std::min(redial.paused + kFirstPause, kRedialPatience - redial.paused);
+      const Duration pause = std::min(redial.paused + kFirstPause, kRedialTimeout - redial.paused);
       redial = {now + pause, true, redial.paused + pause};
     } else {
       redial = {kNever, false, redial.paused};

@@ -10,7 +10,7 @@
 namespace softrnic::control {
 namespace {
 
-constexpr Duration kPatience = 20s;
+constexpr Duration kDaemonTimeout = 20s;
 constexpr int kMaxStarts = 3;
 
 // Returns a connection that was made before the daemon ran, so it has a client from the start.
@@ -32,7 +32,7 @@ Fd start_daemon(const FabricDirectory& directory, const FabricDirectory::Claim& 
 std::unique_ptr<Client> Client::join(const FabricDirectory& directory, const std::string& specs,
                                      const std::string& command, wire::RunId run) {
   int starts = 0;
-  for (const Instant give_up = Clock::now() + kPatience; Clock::now() < give_up;) {
+  for (const Instant give_up = Clock::now() + kDaemonTimeout; Clock::now() < give_up;) {
     Fd socket = directory.connect();
     if (const auto claim = socket ? std::nullopt : directory.claim()) {
       if (starts++ == kMaxStarts) {
@@ -60,14 +60,14 @@ bool Client::introduce(const Join& join, std::string_view specs) {
   const auto reply = receive(socket_);
   if (!reply) return false;
   // A daemon that was started in vain cleans up before it hangs up.
-  if (reply->type == Message::kFailure) is_readable(socket_, kPatience);
+  if (reply->type == Message::kFailure) is_readable(socket_, kDaemonTimeout);
   reply->throw_if_failure();
   root_ = reply->text<Join::Reply>();
   return true;
 }
 
 void Client::leave() {
-  if (send(socket_, Message::of(Leave{}))) is_readable(socket_, kPatience);
+  if (send(socket_, Message::of(Leave{}))) is_readable(socket_, kDaemonTimeout);
 }
 
 Message Client::exchange(const Message& request) {

@@ -73,8 +73,8 @@ std::optional<Message> receive(const Fd& socket) {
   return message;
 }
 
-bool is_readable(const Fd& fd, Duration patience) noexcept {
-  const Instant deadline = Clock::now() + patience;
+bool is_readable(const Fd& fd, Duration timeout) noexcept {
+  const Instant deadline = Clock::now() + timeout;
   std::array<pollfd, 1> wait{{{fd.get(), POLLIN}}};
   while (sys::poll_until(wait, deadline) < 0 && errno == EINTR) {
   }

@@ -57,6 +57,6 @@ void send_when_there_is_room(const Fd& socket, const Message& message) noexcept;
 // Waits for a message. Null at the end of the stream.
 std::optional<Message> receive(const Fd& socket);
 
-bool is_readable(const Fd& fd, Duration patience = 0s) noexcept;
+bool is_readable(const Fd& fd, Duration timeout = 0s) noexcept;
 
 }  // namespace softrnic::control

@@ -181,7 +181,7 @@ struct CmCommand {
   Flag yields_to_events;  // It then fails with EAGAIN while any waits on the channel.
 
   // The answer to a query that librdmacm is likely to make next. It holds until any other command.
-  struct Foreseen {
+  struct Prefetched {
     uint32_t code = 0;
     uint32_t id = 0;
     uint32_t option = 0;
@@ -189,9 +189,9 @@ struct CmCommand {
     std::array<std::byte, 288> response{};
   };
 
-  // After it come the foreseen answers, the response, and perhaps a line for the log.
+  // After it come the prefetched answers, the response, and perhaps a line for the log.
   struct Reply : ReplyBase {
-    uint32_t foreseen_count = 0;
+    uint32_t prefetched_count = 0;
     uint32_t response_size = 0;
     std::optional<StreamOffer> stream;  // With its socket, if the daemon had a descriptor left.
   };

@@ -24,8 +24,8 @@ netdev::View Fabric::View::ids() const {
 Fabric::Fabric(Services& services)
     : services_(services),
       testbed_(services, [this] { return devices(); }),
-      tap_(outlet_, services.memory.faults(),
-           {.capture_of = [this](wire::RunId run) { return testbed_.capture_of(run); }}),
+      fault_link_(outlet_, services.memory.faults(),
+                  {.capture_of = [this](wire::RunId run) { return testbed_.capture_of(run); }}),
       tcp_(services.loop, testbed_, [this](wire::Qpn qp) { return ask_to_close(qp); }),
       ib_(services.netdevs, *this, unpredictable_seed),
       mpa_(services.netdevs, tcp_),
@@ -129,11 +129,11 @@ void Fabric::spread_news() {
 }
 
 void Fabric::send(const wire::Path& path, ConstBytes packet) {
-  std::byte* buffer = tap_.reserve(path, wire::kManagementQp, packet.size());
+  std::byte* buffer = fault_link_.reserve(path, wire::kManagementQp, packet.size());
   if (buffer == nullptr) return;
   std::ranges::copy(packet, buffer);
-  tap_.commit();
-  tap_.flush();
+  fault_link_.commit();
+  fault_link_.flush();
 }
 
 std::byte* Fabric::Outlet::reserve(const wire::Path& to, wire::Qpn /*destination*/,
@@ -195,7 +195,7 @@ Instant Fabric::poll() {
   spread_news();
   services_.rings.want_doorbell(true);
   if (services_.rings.receive(*this) > 0) next = now;
-  tap_.flush();
+  fault_link_.flush();
   manager_.run_timers(now);
   ib_.run_timers(now);
   mpa_.run_timers(now);
@@ -209,7 +209,7 @@ Instant Fabric::poll() {
   }
   next = std::min(next, collect_devices(now));
   return std::min({next, manager_.next_deadline(), ib_.next_deadline(), mpa_.next_deadline(),
-                   services_.slots.next_deadline(), tap_.next_deadline()});
+                   services_.slots.next_deadline(), fault_link_.next_deadline()});
 }
 
 Instant Fabric::collect_devices(Instant now) {

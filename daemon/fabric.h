@@ -8,7 +8,7 @@
 #include "daemon/device.h"
 #include "daemon/tcp_sockets.h"
 #include "daemon/testbed.h"
-#include "dataplane/fault/tap.h"
+#include "dataplane/fault/fault_capture_link.h"
 
 namespace softrnic::daemon {
 
@@ -90,7 +90,7 @@ class Fabric final : private Device::Listener, private cm::IbTransport::Sender {
   Services& services_;
   Testbed testbed_;
   Outlet outlet_{*this};
-  link::Tap tap_;
+  link::FaultCaptureLink fault_link_;
   Arrival uncaptured_;  // The CM has yet to say whose it is.
   TcpSockets tcp_;
   cm::IbTransport ib_;

@@ -10,15 +10,15 @@
 namespace softrnic::daemon {
 namespace {
 
-constexpr Duration kStartPatience = 60s;  // Some NICs take many seconds to reset and train.
-constexpr Duration kStopPatience = 5s;
+constexpr Duration kStartTimeout = 60s;  // Some NICs take many seconds to reset and train.
+constexpr Duration kStopTimeout = 5s;
 
 }  // namespace
 
 PumpProcess::Child::~Child() {
   if (pid == 0) return;
   const Fd process(sys::pidfd_open(pid));
-  if (process && !control::is_readable(process, kStopPatience)) ::kill(pid, SIGKILL);
+  if (process && !control::is_readable(process, kStopTimeout)) ::kill(pid, SIGKILL);
   ::waitpid(pid, nullptr, 0);
 }
 
@@ -49,7 +49,7 @@ void PumpProcess::start_child(Services& services) {
 
   const Fd& socket = queues_.front().socket();
   const auto answer =
-      control::is_readable(socket, kStartPatience) ? control::receive(socket) : std::nullopt;
+      control::is_readable(socket, kStartTimeout) ? control::receive(socket) : std::nullopt;
   if (!answer) {
     fail(EIO, "the DPDK pump of {} did not start: set SOFTRNIC_LOG=info to see why", spec_.name);
   }

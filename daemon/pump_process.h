@@ -4,7 +4,7 @@
 
 #include "control/device_spec.h"
 #include "daemon/pump_queue.h"
-#include "dataplane/link/tap_twin.h"
+#include "dataplane/link/tap_netdev.h"
 
 namespace softrnic::daemon {
 
@@ -42,7 +42,7 @@ class PumpProcess {
   const control::DeviceSpec& spec_;
   control::PumpStart start_;
   // An exclusive port's twin is ours, so that its addresses stay between programs.
-  std::optional<link::TapTwin> twin_;
+  std::optional<link::TapNetdev> twin_;
   const void* borrower_ = nullptr;
   Child child_;
   std::deque<PumpQueue> queues_;  // They hang up first.

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "cm/ucma/commands.h"
-#include "daemon/foresight.h"
+#include "daemon/query_prefetch.h"
 #include "daemon/report.h"
 
 namespace softrnic::daemon {
@@ -169,14 +169,14 @@ Message Session::run_cm_command(Message& request) {
   }
   auto reply = cm::ucma::execute(fabric_.manager(), command.channel, command.code,
                                  request.tail<CmCommand>(), Clock::now());
-  std::vector<CmCommand::Foreseen> foreseen;
-  if (is_event) foreseen = foresee_queries(fabric_.manager(), command.channel, reply.bytes);
-  CmCommand::Reply fixed{.foreseen_count = static_cast<uint32_t>(foreseen.size()),
+  std::vector<CmCommand::Prefetched> prefetched;
+  if (is_event) prefetched = prefetch_queries(fabric_.manager(), command.channel, reply.bytes);
+  CmCommand::Reply fixed{.prefetched_count = static_cast<uint32_t>(prefetched.size()),
                          .response_size = static_cast<uint32_t>(reply.bytes.size())};
   std::ranges::copy(bytes_of_text(reply.explanation), std::back_inserter(reply.bytes));
   auto handover = fabric_.tcp().take_handover();
   if (handover) fixed.stream = {handover->qp.value(), handover->terms};
-  Message message = Message::of(fixed, std::as_bytes(std::span(foreseen)));
+  Message message = Message::of(fixed, std::as_bytes(std::span(prefetched)));
   message.body.insert(message.body.end(), reply.bytes.begin(), reply.bytes.end());
   if (handover && handover->socket) message.fds.push_back(std::move(handover->socket));
   return message;

@@ -13,7 +13,7 @@ namespace {
 
 using wire::SocketAddress;
 
-constexpr Duration kDrainPatience = 30s;
+constexpr Duration kDrainTimeout = 30s;
 constexpr Duration kChoresInterval = 100ms;
 
 // It may take a port that closed connections still wait on.
@@ -147,7 +147,7 @@ void TcpSockets::close(Socket socket) {
     std::erase(resting_, socket);
     return;
   }
-  draining_[socket] = Clock::now() + kDrainPatience;
+  draining_[socket] = Clock::now() + kDrainTimeout;
   next_chores_ = std::min(next_chores_, Clock::now() + kChoresInterval);
   watch(socket, &TcpSockets::drain);
 }

@@ -32,7 +32,7 @@ softrnic_module(tester
   USES softrnic::capture softrnic::inspect softrnic::interop_control softrnic::netdev_map
        softrnic::udp)
 softrnic_module(server
-  SOURCES interop/serve/device.cpp interop/serve/puppet.cpp interop/serve/puppet_cm.cpp
+  SOURCES interop/serve/device.cpp interop/serve/agent.cpp interop/serve/agent_cm.cpp
           interop/serve/server.cpp
   USES softrnic::interop_control PkgConfig::ibverbs PkgConfig::rdmacm)
 

@@ -20,7 +20,7 @@ constexpr uint8_t kExtendedXrc = 1;
 constexpr uint8_t octet(unsigned value) { return static_cast<uint8_t>(value); }
 constexpr unsigned flag(unsigned value) { return value != 0 ? 1 : 0; }
 constexpr uint8_t retries(uint8_t wanted) { return std::min<uint8_t>(wanted, 7); }
-constexpr uint8_t depth(uint8_t wanted) { return std::min<uint8_t>(wanted, queue::kMaxReadDepth); }
+constexpr uint8_t depth(uint8_t wanted) { return std::min<uint8_t>(wanted, kMaxReadDepth); }
 
 void fill(std::span<uint8_t> field, const PrivateData& data) {
   if (data.size() > field.size()) {

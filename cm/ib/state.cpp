@@ -13,9 +13,9 @@ template <typename T, typename... Options>
 concept OneOf = (std::same_as<T, Options> || ...);
 
 constexpr Duration kFirstInterval = 200ms;
-constexpr Duration kPatience = decode_timeout(kResponseTimeout) * (kMaxCmRetries + 1);
+constexpr Duration kConnectTimeout = decode_timeout(kResponseTimeout) * (kMaxCmRetries + 1);
 // The connection ends whether or not a DREP comes, so there is no reason to wait as long.
-constexpr Duration kDreqPatience = 8s;
+constexpr Duration kDreqTimeout = 8s;
 constexpr Duration kTimeWait = decode_timeout(kAckTimeout);
 // How long an MRA asks the peer to wait for our program: about a minute.
 constexpr uint8_t kServiceTimeout = 24;
@@ -39,7 +39,7 @@ Rej rej(const Context& context, Answered answered, RejectReason reason) {
 Step send_dreq(const Context& context, std::vector<Event> events = {}) {
   const Dreq dreq{context.local_id, context.remote_id, context.remote_qpn};
   DreqSent sent{Resend::start(dreq, context.now)};
-  sent.give_up = context.now + kDreqPatience;
+  sent.give_up = context.now + kDreqTimeout;
   return {sent, dreq, std::move(events)};
 }
 
@@ -153,7 +153,7 @@ template <OneOf<ReqSent, RepSent> Waiting>
 Step on(const Waiting& waiting, const Mra& mra, const Context& context) {
   // The repeats go on, slowly. If the peer then rejects and that is lost, we soon learn of it.
   Waiting state = waiting;
-  state.give_up = context.now + std::max(decode_timeout(mra.service_timeout()), kPatience);
+  state.give_up = context.now + std::max(decode_timeout(mra.service_timeout()), kConnectTimeout);
   return {state};
 }
 
@@ -248,7 +248,7 @@ Step on(const LookupReceived& state, const Release&, const Context& context) {
 }  // namespace
 
 Resend Resend::start(const CmMessage& message, Instant now) {
-  return {message, kFirstInterval, now + kFirstInterval, now + kPatience};
+  return {message, kFirstInterval, now + kFirstInterval, now + kConnectTimeout};
 }
 
 Step advance(const State& state, const Input& input, const Context& context) {

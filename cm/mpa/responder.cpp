@@ -41,9 +41,9 @@ void MpaTransport::on_incoming(Socket listener, Socket socket, const Address& lo
                                                    .stage = Stage::kAwaitingRequest,
                                                    .listener = listeners_.at(listener).id,
                                                    .call = {.local = local, .remote = remote},
-                                                   .give_up = now + kReplyPatience};
+                                                   .give_up = now + kReplyTimeout};
   half_open_.insert(socket);
-  set_deadline(connection, now + kRequestPatience);
+  set_deadline(connection, now + kRequestTimeout);
   try {
     connection.call.route =
         resolver_.resolve(listeners_.at(listener).devices, {remote.ip, local.ip, local.scope});

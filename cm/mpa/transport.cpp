@@ -10,15 +10,15 @@ namespace softrnic::cm {
 using wire::MpaError;
 
 wire::ReadDepths MpaTransport::depths_of(const Parameters& parameters) {
-  return {std::min<uint16_t>(parameters.responder_resources, queue::kMaxReadDepth),
-          std::min<uint16_t>(parameters.initiator_depth, queue::kMaxReadDepth)};
+  return {std::min<uint16_t>(parameters.responder_resources, kMaxReadDepth),
+          std::min<uint16_t>(parameters.initiator_depth, kMaxReadDepth)};
 }
 
 // An event has one byte for the length of the private data.
 Parameters MpaTransport::parameters_of(const wire::MpaFrame& frame, wire::ReadDepths ours) {
   const auto* data = reinterpret_cast<const uint8_t*>(frame.private_data.data());
   const auto depth = [](uint32_t stated) {
-    return static_cast<uint8_t>(std::min(stated, queue::kMaxReadDepth));
+    return static_cast<uint8_t>(std::min(stated, kMaxReadDepth));
   };
   return {.private_data = {data, data + std::min<size_t>(frame.private_data.size(), UINT8_MAX)},
           .responder_resources = depth(ours.inbound),
@@ -28,7 +28,7 @@ Parameters MpaTransport::parameters_of(const wire::MpaFrame& frame, wire::ReadDe
 void MpaTransport::connect(Handle id, const Call& call, Instant now) {
   dial({.call = call,
         .settings = resolver_.traits_of(call.route.path.device).mpa,
-        .give_up = now + kReplyPatience},
+        .give_up = now + kReplyTimeout},
        id);
 }
 
@@ -98,7 +98,7 @@ void MpaTransport::read_reply(Connection& connection) {
 
 void MpaTransport::conclude(Connection& connection, const wire::MpaFrame& reply) {
   const auto terms = conclude_mpa(connection.settings, depths_of(connection.call.parameters), reply,
-                                  queue::kMaxReadDepth);
+                                  kMaxReadDepth);
   if (!terms && terms.error() == MpaError::kRejected) {
     return finish(connection, Event{EventType::kRejected, -ECONNREFUSED, parameters_of(reply, {})});
   }

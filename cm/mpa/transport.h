@@ -17,8 +17,8 @@ class MpaTransport final : public Transport, private Tcp::Client {
  public:
   // Peers that have connected, and that no program has been told of yet.
   static constexpr size_t kMaxHalfOpen = 1024;
-  static constexpr Duration kRequestPatience = 10s;
-  static constexpr Duration kReplyPatience = 60s;  // The peer's program has to accept.
+  static constexpr Duration kRequestTimeout = 10s;
+  static constexpr Duration kReplyTimeout = 60s;  // The peer's program has to accept.
 
   MpaTransport(netdev::Resolver& resolver, Tcp& tcp) : resolver_(resolver), tcp_(tcp) {
     tcp.attach(*this);

@@ -1,3 +1,3 @@
 softrnic_layer(fault
-  SOURCES capture.cpp fault_table.cpp tap.cpp tapped_streams.cpp
+  SOURCES capture.cpp fault_table.cpp fault_capture_link.cpp fault_capture_streams.cpp
   USES softrnic::kernel_tcp softrnic::link)

@@ -13,7 +13,7 @@ void Capture::add(CaptureRecord record, ConstBytes bytes) noexcept {
     std::array<pollfd, 1> room{{{socket(), POLLOUT}}};
     if (sys::sendmsg(socket(), {.msg_iov = parts.data(), .msg_iovlen = 2}, MSG_DONTWAIT) >= 0) {
       bytes = bytes.subspan(size);
-    } else if (errno != EAGAIN || sys::poll_until(room, Clock::now() + patience_) == 0) {
+    } else if (errno != EAGAIN || sys::poll_until(room, Clock::now() + timeout_) == 0) {
       socket_.reset();
     }
   }

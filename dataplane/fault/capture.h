@@ -23,8 +23,8 @@ struct CaptureRecord {
 class Capture {
  public:
   // A writer that makes no room for this long loses the rest.
-  explicit Capture(Fd socket = {}, Duration patience = 1min)
-      : socket_(std::move(socket)), patience_(patience) {}
+  explicit Capture(Fd socket = {}, Duration timeout = 1min)
+      : socket_(std::move(socket)), timeout_(timeout) {}
 
   explicit operator bool() const noexcept { return static_cast<bool>(socket_); }
   int socket() const noexcept { return socket_.get(); }
@@ -39,7 +39,7 @@ class Capture {
 
  private:
   Fd socket_;
-  Duration patience_;
+  Duration timeout_;
 };
 
 }  // namespace softrnic::link

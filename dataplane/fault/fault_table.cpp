@@ -4,9 +4,9 @@
 
 namespace softrnic::link {
 
-bool FaultTable::Entry::hits(uint64_t occasion) noexcept {
+bool FaultTable::Entry::hits(uint64_t packet_id) noexcept {
   if (const uint64_t number = ++matched; rule.nth != 0 && number != rule.nth) return false;
-  if (!Random(rule.seed ^ Random(occasion).next()).chance(rule.probability)) return false;
+  if (!Random(rule.seed ^ Random(packet_id).next()).chance(rule.probability)) return false;
   ++injected;
   return true;
 }
@@ -21,7 +21,8 @@ bool FaultTable::strikes(FaultRule::Action action, wire::RunId run,
   return is_struck;
 }
 
-void Fate::add(const FaultRule& rule, size_t size, Instant now, Instant& link_free_at) noexcept {
+void FaultEffects::add(const FaultRule& rule, size_t size, Instant now,
+                       Instant& link_free_at) noexcept {
   actions |= 1U << static_cast<unsigned>(rule.action);
   delay += rule.delay;
   if (rule.action != FaultRule::Action::kRate) return;

@@ -13,8 +13,9 @@ struct FaultTable {
   static constexpr size_t kCapacity = 64;
 
   struct Entry {
-    // Counts a match, and says whether the rule hits it. The same `occasion` gives the same answer.
-    bool hits(uint64_t occasion) noexcept;
+    // Counts a match, and says whether the rule hits it. The same `packet_id` gives the same
+    // answer.
+    bool hits(uint64_t packet_id) noexcept;
 
     FaultRule rule;
     std::atomic<uint64_t> matched;
@@ -39,7 +40,7 @@ struct FaultTable {
 };
 
 // What the rules have decided for one packet or FPDU.
-struct Fate {
+struct FaultEffects {
   bool has(FaultRule::Action action) const noexcept {
     return (actions >> static_cast<unsigned>(action) & 1) != 0;
   }

@@ -10,7 +10,7 @@
 namespace softrnic::iwarp {
 
 uint8_t effective_depth(uint16_t agreed) noexcept {
-  return std::clamp<uint32_t>(agreed, 1, queue::kMaxReadDepth);
+  return std::clamp<uint32_t>(agreed, 1, kMaxReadDepth);
 }
 
 Connection::Connection(queue::WorkQueues& qp, Inbox& inbox, Shared& shared,
@@ -43,11 +43,11 @@ size_t Connection::transmit() noexcept {
   if (!writer_.flush()) {
     // The input may yet hold a Terminate that says why, so the end is left to the reading side.
     can_write_ = false;
-    be_patient();
+    restart_close_timer();
   }
   is_blocked_ = !writer_.is_empty();
   if (writer_.written() == written) return 0;
-  if (phase_ != Phase::kOpen) be_patient();
+  if (phase_ != Phase::kOpen) restart_close_timer();
   return std::max<size_t>(writer_.fpdus() - fpdus, 1);
 }
 
@@ -62,7 +62,7 @@ void Connection::stage_messages() noexcept {
   while (writer_.has_room() && has_messages()) {
     const bool may_respond = responder_.has_output() && !requester_.is_within_message();
     if (may_respond && (responds_next_ || !requester_.has_output())) {
-      if (const Verdict fault = responder_.send_next())
+      if (const std::optional<Fault> fault = responder_.send_next())
         refuse(*fault, responder_.current_request());
       responds_next_ = responder_.is_within_message();
     } else {
@@ -99,7 +99,7 @@ void Connection::close() noexcept {
   if (phase_ != Phase::kOpen) return;
   phase_ = Phase::kClosing;
   requester_.stop_at_tail();
-  be_patient();
+  restart_close_timer();
 }
 
 // Once our direction has ended in good order, a reset could only lose data.
@@ -140,7 +140,7 @@ void Connection::linger(StreamEnd end) noexcept {
   starved_ = {};
   retry_at_ = kNever;
   stream_->pause_reading(false);
-  be_patient();
+  restart_close_timer();
 }
 
 void Connection::finish(StreamEnd end) noexcept {

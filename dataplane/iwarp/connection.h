@@ -50,8 +50,8 @@ class Connection {
   bool is_receiving() const noexcept { return phase_ < Phase::kLingering; }
   size_t deliver_fpdus() noexcept;
   void deliver(ConstBytes ulpdu) noexcept;
-  Verdict dispatch(const Segment& segment, ConstBytes ulpdu) noexcept;
-  void wait_for_receive(ConstBytes ulpdu) noexcept;
+  std::optional<Fault> dispatch(const Segment& segment, ConstBytes ulpdu) noexcept;
+  void wait_receive_wait(ConstBytes ulpdu) noexcept;
   void retry_delivery() noexcept;
   void on_terminate(const wire::Terminate& terminate) noexcept;
   void on_end_of_input(Stream::Status status) noexcept;
@@ -62,7 +62,9 @@ class Connection {
   void terminate(Cause cause, ConstBytes culprit) noexcept;
   void linger(StreamEnd end) noexcept;
   void finish(StreamEnd end) noexcept;
-  void be_patient() noexcept { give_up_at_ = shared_.now + shared_.patience.for_close; }
+  void restart_close_timer() noexcept {
+    give_up_at_ = shared_.now + shared_.timeouts.close_timeout;
+  }
 
   queue::WorkQueues& qp_;
   Inbox& inbox_;

@@ -27,7 +27,7 @@ size_t Connection::receive() noexcept {
   }
   if (received.size == 0) return 0;
   shared_.streams.on_received(0, received.size);
-  if (phase_ == Phase::kClosing) be_patient();
+  if (phase_ == Phase::kClosing) restart_close_timer();
   return std::max<size_t>(fpdus, 1);
 }
 
@@ -69,16 +69,16 @@ void Connection::deliver(ConstBytes ulpdu) noexcept {
       return refuse(Cause::kInvalidMsn, ulpdu);
     }
     if (queue == DdpQueue::kSends && !is_rtr && !inbox_.take_receive()) {
-      return wait_for_receive(ulpdu);
+      return wait_receive_wait(ulpdu);
     }
     if (segment->is_last) ++delivered;
   }
   if (is_rtr) return;
-  if (const Verdict fault = dispatch(*segment, ulpdu)) return refuse(*fault, ulpdu);
+  if (const std::optional<Fault> fault = dispatch(*segment, ulpdu)) return refuse(*fault, ulpdu);
   if (qp_.state() == IBV_QPS_ERR) terminate(Cause::kLocalCatastrophe, {});
 }
 
-Verdict Connection::dispatch(const Segment& segment, ConstBytes ulpdu) noexcept {
+std::optional<Fault> Connection::dispatch(const Segment& segment, ConstBytes ulpdu) noexcept {
   using enum RdmapOpcode;
   switch (segment.opcode) {
     case kWrite: return inbox_.place_write(segment);
@@ -92,11 +92,11 @@ Verdict Connection::dispatch(const Segment& segment, ConstBytes ulpdu) noexcept 
   }
 }
 
-void Connection::wait_for_receive(ConstBytes ulpdu) noexcept {
+void Connection::wait_receive_wait(ConstBytes ulpdu) noexcept {
   if (phase_ == Phase::kHalfClosed) return linger(StreamEnd::kClosed);  // None will be posted.
   starved_since_ = std::min(starved_since_, shared_.now);
   const Duration waited = shared_.now - starved_since_;
-  if (waited >= shared_.patience.for_receive) {
+  if (waited >= shared_.timeouts.receive_wait) {
     shared_.counters.count(Counter::kDroppedNoReceive);
     return refuse({Cause::kNoBuffer, "no receive is posted, and iWARP does not retry"}, ulpdu);
   }

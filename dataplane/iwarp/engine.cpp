@@ -13,10 +13,10 @@ constexpr size_t kFpdusPerPass = 128;
 }  // namespace
 
 Engine::Engine(wire::Slot slot, Poller& poller, link::Counters& counters, queue::Observer& observer,
-               StreamObserver& streams, uint64_t seed, const Patience& patience)
+               StreamObserver& streams, uint64_t seed, const Timeouts& timeouts)
     : queue::Engine(slot, seed),
       poller_(poller),
-      shared_(counters, observer, streams, seed, patience) {}
+      shared_(counters, observer, streams, seed, timeouts) {}
 
 queue::WorkQueues& Engine::create_qp(const queue::QpConfig& config) {
   if (config.type != IBV_QPT_RC) fail(EOPNOTSUPP, "iWARP has only RC QPs: use a RoCE device");

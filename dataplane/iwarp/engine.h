@@ -12,10 +12,10 @@ class Engine final : public queue::Engine {
  public:
   // The poller must outlive the engine.
   Engine(wire::Slot slot, Poller& poller, link::Counters& counters, queue::Observer& observer,
-         StreamObserver& streams, uint64_t seed, const Patience& patience = {});
+         StreamObserver& streams, uint64_t seed, const Timeouts& timeouts = {});
   ~Engine() override { remove_all_qps(); }
 
-  queue::KeyTable& keys() noexcept override { return shared_.keys; }
+  memory::KeyTable& keys() noexcept override { return shared_.keys; }
 
   queue::WorkQueues& create_qp(const queue::QpConfig& config) override;
   // Takes a QP to RTS. Throws EINVAL unless there is one of this number in RESET, INIT or RTR. A

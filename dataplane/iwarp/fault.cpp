@@ -5,7 +5,7 @@
 namespace softrnic::iwarp {
 namespace {
 
-using queue::KeyError;
+using memory::KeyError;
 using wire::ErrorType;
 
 Cause cause_of(Checker checker, KeyError error, bool wraps) {
@@ -65,7 +65,7 @@ ibv_event_type event_for(Cause cause) noexcept {
   return status == IBV_WC_REM_INV_REQ_ERR ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_FATAL;
 }
 
-void log_refusal(uint32_t qp_number, const queue::KeyTable& keys, const Fault& fault,
+void log_refusal(uint32_t qp_number, const memory::KeyTable& keys, const Fault& fault,
                  ConstBytes culprit) noexcept {
   const auto segment = wire::parse_segment(culprit);
   if (!segment) {

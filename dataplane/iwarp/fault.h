@@ -20,14 +20,13 @@ struct Fault {
 
   Cause cause{};
   std::string_view reason;
-  queue::KeyError key_error = queue::KeyError::kNone;
+  memory::KeyError key_error = memory::KeyError::kNone;
 };
-using Verdict = std::optional<Fault>;
 inline constexpr std::nullopt_t kDone = std::nullopt;
 
 // DDP checks the key of a Write, and RDMAP that of a request. They have codes of their own.
 enum class Checker : uint8_t { kDdp, kRdmap };
-Fault refuse_access(Checker checker, queue::KeyError error, uint64_t address,
+Fault refuse_access(Checker checker, memory::KeyError error, uint64_t address,
                     uint64_t length) noexcept;
 
 // What a program hears of a Terminate, whichever side sent it.
@@ -35,7 +34,7 @@ ibv_event_type event_for(Cause cause) noexcept;
 ibv_wc_status status_for(Cause cause) noexcept;
 
 // Says which of the peer's messages ends the stream, if `culprit` is one, and why.
-void log_refusal(uint32_t qp_number, const queue::KeyTable& keys, const Fault& fault,
+void log_refusal(uint32_t qp_number, const memory::KeyTable& keys, const Fault& fault,
                  ConstBytes culprit) noexcept;
 void log_terminate(uint32_t qp_number, const wire::Terminate& terminate) noexcept;
 

@@ -6,21 +6,21 @@
 
 namespace softrnic::iwarp {
 
-using queue::KeyError;
+using memory::KeyError;
 
 Inbox::Inbox(queue::WorkQueues& qp) : qp_(qp), side_(qp.receive_side(0)) {
   receive_.sges.reserve(side_.queue->config().max_sges);
 }
 
 // An empty segment needs no key (RFC 5041, 7.1).
-Verdict Inbox::place_write(const Segment& segment) noexcept {
+std::optional<Fault> Inbox::place_write(const Segment& segment) noexcept {
   const size_t size = segment.payload.size();
   write_length_ = (is_within_write_ ? write_length_ : 0) + size;
   is_within_write_ = !segment.is_last;
   if (size == 0) return kDone;
   const auto memory = qp_.shared().keys.translate(qp_.accessor(), segment.stag, segment.offset,
                                                   size, IBV_ACCESS_REMOTE_WRITE);
-  if (memory && queue::write_user_memory(*memory, segment.payload)) return kDone;
+  if (memory && memory::write_user_memory(*memory, segment.payload)) return kDone;
   return refuse_access(Checker::kDdp, memory ? KeyError::kUnmapped : memory.error(), segment.offset,
                        size);
 }
@@ -30,17 +30,17 @@ bool Inbox::take_receive() noexcept {
   return holds_receive_;
 }
 
-Verdict Inbox::place_send(const Segment& segment) noexcept {
+std::optional<Fault> Inbox::place_send(const Segment& segment) noexcept {
   if (segment.offset != offset_) return Cause::kInvalidOffset;
   offset_ += segment.payload.size();
-  if (offset_ > std::min(receive_.capacity, queue::kMaxMessageSize)) {
+  if (offset_ > std::min(receive_.capacity, kMaxMessageSize)) {
     log::warn("QP {:#x}, wr_id {:#x}: the message is longer than the receive buffer of {} bytes",
               qp_.number().value(), receive_.wr_id, receive_.capacity);
     fail_receive(IBV_WC_LOC_LEN_ERR);
     return Cause::kTooLong;
   }
-  queue::KeyTable& keys = qp_.shared().keys;
-  const queue::Accessor owner{side_.queue->config().domain, qp_.number().value()};
+  memory::KeyTable& keys = qp_.shared().keys;
+  const memory::Accessor owner{side_.queue->config().domain, qp_.number().value()};
   KeyError error = keys.scatter(owner, receive_.sges, segment.offset, segment.payload);
   if (error != KeyError::kNone) {
     log::warn("QP {:#x}, wr_id {:#x}: the receive buffer {}", qp_.number().value(), receive_.wr_id,
@@ -64,7 +64,7 @@ Verdict Inbox::place_send(const Segment& segment) noexcept {
   return kDone;
 }
 
-Verdict Inbox::place_immediate(const Segment& segment) noexcept {
+std::optional<Fault> Inbox::place_immediate(const Segment& segment) noexcept {
   if (offset_ != 0) return Cause::kUnexpectedOpcode;
   const auto immediate = body_of<wire::ImmediateData>(segment);
   if (!immediate) return immediate.error();

@@ -10,12 +10,12 @@ class Inbox {
  public:
   explicit Inbox(queue::WorkQueues& qp);
 
-  Verdict place_write(const Segment& segment) noexcept;
+  std::optional<Fault> place_write(const Segment& segment) noexcept;
 
   // False if none is posted. One is needed for each of the next two.
   bool take_receive() noexcept;
-  Verdict place_send(const Segment& segment) noexcept;
-  Verdict place_immediate(const Segment& segment) noexcept;
+  std::optional<Fault> place_send(const Segment& segment) noexcept;
+  std::optional<Fault> place_immediate(const Segment& segment) noexcept;
 
   // These give up the receive that is being filled: with a flush error, or in silence.
   void flush() noexcept;

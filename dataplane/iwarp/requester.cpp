@@ -5,7 +5,7 @@
 namespace softrnic::iwarp {
 namespace {
 
-using queue::KeyError;
+using memory::KeyError;
 using queue::RemoteMemory;
 using queue::SendWqe;
 using wire::AtomicRequest;
@@ -180,7 +180,7 @@ SendWqe* Requester::awaited() const noexcept {
   return queue_.front().end_packet <= writer_.written() ? &queue_.front() : nullptr;
 }
 
-Verdict Requester::receive_read_response(const Segment& segment) noexcept {
+std::optional<Fault> Requester::receive_read_response(const Segment& segment) noexcept {
   const size_t size = segment.payload.size();
   if (awaits_rtr_response_ && size == 0 && segment.is_last) {
     awaits_rtr_response_ = false;
@@ -198,7 +198,7 @@ Verdict Requester::receive_read_response(const Segment& segment) noexcept {
   return place_response(*wqe, segment.payload, segment.is_last);
 }
 
-Verdict Requester::receive_atomic_response(const Segment& segment) noexcept {
+std::optional<Fault> Requester::receive_atomic_response(const Segment& segment) noexcept {
   const auto response = body_of<wire::AtomicResponse>(segment);
   if (!response) return response.error();
   SendWqe* wqe = awaited();
@@ -209,7 +209,8 @@ Verdict Requester::receive_atomic_response(const Segment& segment) noexcept {
   return place_response(*wqe, bytes_of(response->original.value()), true);
 }
 
-Verdict Requester::place_response(SendWqe& wqe, ConstBytes data, bool is_last) noexcept {
+std::optional<Fault> Requester::place_response(SendWqe& wqe, ConstBytes data,
+                                               bool is_last) noexcept {
   const KeyError error =
       qp_.shared().keys.scatter(qp_.accessor(), wqe.sges(), response_offset_, data);
   response_offset_ += data.size();

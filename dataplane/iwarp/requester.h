@@ -22,8 +22,8 @@ class Requester {
   // Completes what can be completed, and runs local requests as their turn comes.
   void retire() noexcept;
 
-  Verdict receive_read_response(const Segment& segment) noexcept;
-  Verdict receive_atomic_response(const Segment& segment) noexcept;
+  std::optional<Fault> receive_read_response(const Segment& segment) noexcept;
+  std::optional<Fault> receive_atomic_response(const Segment& segment) noexcept;
 
   // Requests that are posted after this are never started.
   void stop_at_tail() noexcept { limit_ = queue_.tail(); }
@@ -38,11 +38,11 @@ class Requester {
   void send_read_request(queue::SendWqe& wqe) noexcept;
   void send_atomic_request(queue::SendWqe& wqe) noexcept;
   void finish(queue::SendWqe& wqe) noexcept;
-  void note_key_error(queue::SendWqe& wqe, queue::KeyError error) noexcept;
+  void note_key_error(queue::SendWqe& wqe, memory::KeyError error) noexcept;
 
   // The request that the next response must be for, or null.
   queue::SendWqe* awaited() const noexcept;
-  Verdict place_response(queue::SendWqe& wqe, ConstBytes data, bool is_last) noexcept;
+  std::optional<Fault> place_response(queue::SendWqe& wqe, ConstBytes data, bool is_last) noexcept;
 
   queue::WorkQueues& qp_;
   queue::SendQueue& queue_;

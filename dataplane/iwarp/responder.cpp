@@ -12,12 +12,12 @@ using wire::Be32;
 using wire::Be64;
 using wire::ReadRequest;
 
-Fault unmapped() { return refuse_access(Checker::kRdmap, queue::KeyError::kUnmapped, 0, 0); }
+Fault unmapped() { return refuse_access(Checker::kRdmap, memory::KeyError::kUnmapped, 0, 0); }
 
 template <Plain Body>
-Verdict check_form(const Segment& segment) {
+std::optional<Fault> check_form(const Segment& segment) {
   const auto body = body_of<Body>(segment);
-  return body ? Verdict() : body.error();
+  return body ? std::optional<Fault>() : body.error();
 }
 
 }  // namespace
@@ -27,9 +27,9 @@ Responder::Responder(queue::WorkQueues& qp, FpduWriter& writer, size_t depth)
 
 // A request takes effect, or fails, before the messages that follow it. Only if a READ is still
 // ahead of it does that wait for its turn.
-Verdict Responder::receive(const Segment& segment, ConstBytes ulpdu) noexcept {
+std::optional<Fault> Responder::receive(const Segment& segment, ConstBytes ulpdu) noexcept {
   const bool is_atomic = segment.opcode == RdmapOpcode::kAtomicRequest;
-  const Verdict form =
+  const std::optional<Fault> form =
       is_atomic ? check_form<AtomicRequest>(segment) : check_form<ReadRequest>(segment);
   if (form) return form;
   if (tail_ - head_ == requests_.size()) {
@@ -42,8 +42,8 @@ Verdict Responder::receive(const Segment& segment, ConstBytes ulpdu) noexcept {
   std::ranges::copy(ulpdu, request.bytes.begin());
 
   if (is_atomic && is_due) {
-    const Verdict verdict = execute_atomic(request);
-    if (is_first) return verdict;
+    const std::optional<Fault> fault = execute_atomic(request);
+    if (is_first) return fault;
   } else if (is_first) {
     const auto memory = admit(load<ReadRequest>(request.body()));
     if (!memory) return memory.error();
@@ -51,11 +51,11 @@ Verdict Responder::receive(const Segment& segment, ConstBytes ulpdu) noexcept {
   return kDone;
 }
 
-Verdict Responder::send_next() noexcept {
+std::optional<Fault> Responder::send_next() noexcept {
   Request& request = at(head_);
   if (!request.is_atomic) return send_read_data(request);
   if (!request.is_executed) {
-    if (const Verdict verdict = execute_atomic(request)) return verdict;
+    if (const std::optional<Fault> fault = execute_atomic(request)) return fault;
   }
   const wire::AtomicResponse response{load<AtomicRequest>(request.body()).id,
                                       Be64(request.original)};
@@ -65,7 +65,7 @@ Verdict Responder::send_next() noexcept {
 }
 
 // The key is checked for each segment, since it may be deregistered in the middle of a message.
-Verdict Responder::send_read_data(Request& request) noexcept {
+std::optional<Fault> Responder::send_read_data(Request& request) noexcept {
   auto read = load<ReadRequest>(request.body());
   const auto memory = admit(read);
   if (!memory) return memory.error();
@@ -73,7 +73,7 @@ Verdict Responder::send_read_data(Request& request) noexcept {
                                        .stag = read.sink_stag.value(),
                                        .offset = read.sink_offset.value()},
                                       read.size.value());
-  if (!queue::read_user_memory(payload, *memory)) return unmapped();
+  if (!memory::read_user_memory(payload, *memory)) return unmapped();
   writer_.commit();
 
   read.sink_offset = Be64(read.sink_offset.value() + payload.size());
@@ -85,7 +85,7 @@ Verdict Responder::send_read_data(Request& request) noexcept {
   return kDone;
 }
 
-Verdict Responder::execute_atomic(Request& request) noexcept {
+std::optional<Fault> Responder::execute_atomic(Request& request) noexcept {
   const auto atomic = load<AtomicRequest>(request.body());
   if (atomic.opcode() != AtomicRequest::kFetchAdd &&
       atomic.opcode() != AtomicRequest::kCompareSwap) {
@@ -100,7 +100,7 @@ Verdict Responder::execute_atomic(Request& request) noexcept {
   }
   // With their masks, both operations are more than one instruction can do.
   for (uint64_t guess = 0; !request.is_executed; guess = request.original) {
-    const auto seen = queue::compare_swap_user_memory(*memory, guess, atomic.apply(guess));
+    const auto seen = memory::compare_swap_user_memory(*memory, guess, atomic.apply(guess));
     if (!seen) return unmapped();
     request.original = *seen;
     request.is_executed = *seen == guess;

@@ -12,12 +12,12 @@ class Responder {
   Responder(queue::WorkQueues& qp, FpduWriter& writer, size_t depth);
 
   // `segment` is parsed from `ulpdu`.
-  Verdict receive(const Segment& segment, ConstBytes ulpdu) noexcept;
+  std::optional<Fault> receive(const Segment& segment, ConstBytes ulpdu) noexcept;
 
   bool has_output() const noexcept { return head_ != tail_; }
   bool is_within_message() const noexcept { return is_within_message_; }
   // Stages one FPDU. A fault is that of current_request().
-  Verdict send_next() noexcept;
+  std::optional<Fault> send_next() noexcept;
   ConstBytes current_request() noexcept { return at(head_).ulpdu(); }
 
  private:
@@ -37,8 +37,8 @@ class Responder {
   Result<uintptr_t, Fault> admit(uint32_t stag, uint64_t address, uint64_t length,
                                  unsigned access) noexcept;
   Result<uintptr_t, Fault> admit(const wire::ReadRequest& read) noexcept;
-  Verdict execute_atomic(Request& request) noexcept;
-  Verdict send_read_data(Request& request) noexcept;
+  std::optional<Fault> execute_atomic(Request& request) noexcept;
+  std::optional<Fault> send_read_data(Request& request) noexcept;
 
   queue::WorkQueues& qp_;
   FpduWriter& writer_;

@@ -9,24 +9,24 @@ namespace softrnic::iwarp {
 
 class QueuePair;
 
-struct Patience {
+struct Timeouts {
   // iWARP has no RNR retry. A Send that finds no receive holds up its stream for this long before
   // it is terminated (RFC 5041, 7.1), since a NIC in software delivers in bursts that a program
   // has had no chance to keep up with. With zero it fails at once, as on most RNICs.
-  Duration for_receive = 1s;
+  Duration receive_wait = 1s;
   // How long a closing stream may stand still.
-  Duration for_close = 10s;
+  Duration close_timeout = 10s;
 };
 
 // What the queue pairs of one iWARP engine share.
 struct Shared : queue::Shared {
   Shared(link::Counters& to_keep, queue::Observer& events, StreamObserver& stream_events,
-         uint64_t seed, const Patience& limits)
-      : queue::Shared(events, seed), counters(to_keep), streams(stream_events), patience(limits) {}
+         uint64_t seed, const Timeouts& limits)
+      : queue::Shared(events, seed), counters(to_keep), streams(stream_events), timeouts(limits) {}
 
   link::Counters& counters;
   StreamObserver& streams;
-  Patience patience;
+  Timeouts timeouts;
   BufferPool buffers;
   IntrusiveFifo<QueuePair> readable;
   IntrusiveFifo<QueuePair> ready;  // To send.

@@ -1,5 +1,5 @@
 # What the engines know of links. Each kind of link is a layer of its own.
-softrnic_layer(link SOURCES tap_twin.cpp USES softrnic::wire)
+softrnic_layer(link SOURCES tap_netdev.cpp USES softrnic::wire)
 
 foreach(folder ring udp tcp device)
   add_subdirectory(${folder})

@@ -5,7 +5,7 @@
 #include "dataplane/limits.h"
 #include "dataplane/memory/user_memory.h"
 
-namespace softrnic::queue {
+namespace softrnic::memory {
 namespace {
 
 constexpr uint32_t kTagMask = 0xff;
@@ -231,4 +231,4 @@ void KeyTable::unbind(Region& window) noexcept {
   window.bound_qp = 0;
 }
 
-}  // namespace softrnic::queue
+}  // namespace softrnic::memory

@@ -12,7 +12,7 @@
 #include "base/result.h"
 #include "base/shuffle.h"
 
-namespace softrnic::queue {
+namespace softrnic::memory {
 
 // A protection domain is only an identity.
 enum class Domain : uint32_t { kNone = 0 };
@@ -120,4 +120,4 @@ class KeyTable {
   size_t bound_type2_windows_ = 0;
 };
 
-}  // namespace softrnic::queue
+}  // namespace softrnic::memory

@@ -4,7 +4,7 @@
 
 #include "dataplane/memory/fault_guard.h"
 
-namespace softrnic::queue {
+namespace softrnic::memory {
 namespace {
 
 template <typename T>
@@ -61,4 +61,4 @@ std::optional<uint64_t> compare_swap_user_memory(uintptr_t address, uint64_t exp
   return done ? std::optional(expected) : std::nullopt;
 }
 
-}  // namespace softrnic::queue
+}  // namespace softrnic::memory

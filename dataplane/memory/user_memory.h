@@ -8,7 +8,7 @@
 
 #include "base/bytes.h"
 
-namespace softrnic::queue {
+namespace softrnic::memory {
 
 // Installs handlers for SIGSEGV and SIGBUS, once. Faults elsewhere go on to the previous handlers.
 void guard_user_memory();
@@ -32,4 +32,4 @@ std::optional<uint64_t> fetch_add_user_memory(uintptr_t address, uint64_t addend
 std::optional<uint64_t> compare_swap_user_memory(uintptr_t address, uint64_t expected,
                                                  uint64_t desired) noexcept;
 
-}  // namespace softrnic::queue
+}  // namespace softrnic::memory

@@ -27,7 +27,7 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
   virtual ~Engine() = default;
 
-  virtual KeyTable& keys() noexcept = 0;
+  virtual memory::KeyTable& keys() noexcept = 0;
 
   virtual WorkQueues& create_qp(const QpConfig& config) = 0;
   // `route` is the resolved address vector, if the mask has one.

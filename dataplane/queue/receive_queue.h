@@ -26,7 +26,7 @@ class ReceiveQueue {
   struct Config {
     uint32_t depth = 0;
     uint32_t max_sges = 0;
-    Domain domain = Domain::kNone;
+    memory::Domain domain = memory::Domain::kNone;
     void* owner = nullptr;
     CompletionQueue* xrc_cq = nullptr;  // An XRC SRQ has a CQ of its own.
     std::pmr::memory_resource* memory = std::pmr::new_delete_resource();

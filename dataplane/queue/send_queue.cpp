@@ -49,7 +49,7 @@ bool has_valid_target(const ibv_send_wr& request, ibv_qp_type type) {
   return request.bind_mw.mw != nullptr && (bind.mr != nullptr || bind.length == 0);
 }
 
-WindowBind read_bind(const ibv_send_wr& request) {
+memory::WindowBind read_bind(const ibv_send_wr& request) {
   const ibv_mw_bind_info& bind = request.bind_mw.bind_info;
   return {.window_key = request.bind_mw.mw->rkey,
           .new_key = request.bind_mw.rkey,

@@ -68,7 +68,7 @@ struct SendWqe {
   uint32_t immediate_or_key = 0;  // Immediate data in network order, or a key to invalidate.
   uint32_t xrc_srq = 0;
   ibv_wc_status status = IBV_WC_SUCCESS;
-  std::variant<RemoteMemory, DatagramTarget, WindowBind> target;
+  std::variant<RemoteMemory, DatagramTarget, memory::WindowBind> target;
 
   // Set by the engine when it starts on the request. Packets are numbered without wrapping.
   uint64_t first_packet = 0;

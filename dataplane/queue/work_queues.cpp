@@ -126,22 +126,22 @@ void WorkQueues::add_completion(CompletionQueue& cq, const ibv_wc& wc, bool soli
 }
 
 void WorkQueues::run_local_request(const SendWqe& wqe) noexcept {
-  const auto* bind = std::get_if<WindowBind>(&wqe.target);
-  const KeyError error = bind != nullptr
-                             ? shared_.keys.bind_window(accessor(), *bind)
-                             : shared_.keys.invalidate_window(accessor(), wqe.immediate_or_key);
-  if (error != KeyError::kNone) {
+  const auto* bind = std::get_if<memory::WindowBind>(&wqe.target);
+  const memory::KeyError error =
+      bind != nullptr ? shared_.keys.bind_window(accessor(), *bind)
+                      : shared_.keys.invalidate_window(accessor(), wqe.immediate_or_key);
+  if (error != memory::KeyError::kNone) {
     log::warn("QP {:#x}, wr_id {:#x}: cannot {} the window: {}", number_.value(), wqe.wr_id,
               bind != nullptr ? "bind" : "invalidate", describe(error));
   }
-  complete_send(error == KeyError::kNone ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR);
+  complete_send(error == memory::KeyError::kNone ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR);
 }
 
 void WorkQueues::explain(const SendWqe& wqe, const Phrase& cause) const noexcept {
   log::warn("QP {:#x}, wr_id {:#x}: {}", number_.value(), wqe.wr_id, cause.view());
 }
 
-void WorkQueues::explain(const SendWqe& wqe, KeyError error) const noexcept {
+void WorkQueues::explain(const SendWqe& wqe, memory::KeyError error) const noexcept {
   explain(wqe, Phrase("the local buffer of the {} of {} bytes {}", wqe.kind->name(), wqe.length,
                       shared_.keys.explain_failure(error).view()));
 }

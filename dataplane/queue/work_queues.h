@@ -17,7 +17,7 @@ struct QpConfig {
   bool blocks_own_multicast = false;
   uint32_t missing_opcodes = 0;  // A bit for each ibv_wr_opcode that the device lacks.
   uint32_t max_read_sges = UINT32_MAX;
-  Domain domain = Domain::kNone;
+  memory::Domain domain = memory::Domain::kNone;
   CompletionQueue* send_cq = nullptr;
   CompletionQueue* receive_cq = nullptr;
   ReceiveQueue* srq = nullptr;
@@ -31,14 +31,14 @@ struct Shared {
   Shared(Observer& events, uint64_t seed) : observer(events), keys(seed), completions(events) {}
 
   Observer& observer;
-  KeyTable keys;
+  memory::KeyTable keys;
   CompletionBatch completions;
   Instant now;
 };
 
 // Where an incoming request's memory and receive buffers are found. Null if there is no such SRQ.
 struct ReceiveSide {
-  Domain domain = Domain::kNone;
+  memory::Domain domain = memory::Domain::kNone;
   ReceiveQueue* queue = nullptr;
   CompletionQueue* cq = nullptr;
 };
@@ -56,7 +56,7 @@ class WorkQueues {
   const QpConfig& config() const noexcept { return config_; }
   ibv_qp_state state() const noexcept { return state_.load(std::memory_order_acquire); }
   const ibv_qp_attr& attributes() const noexcept { return attributes_; }
-  Accessor accessor() const noexcept { return {config_.domain, number_.value()}; }
+  memory::Accessor accessor() const noexcept { return {config_.domain, number_.value()}; }
   Shared& shared() const noexcept { return shared_; }
   virtual ibv_qp_attr query() const noexcept;
 
@@ -76,7 +76,7 @@ class WorkQueues {
 
   // Says in the log why a request fails, or why its own buffer could not be used.
   void explain(const SendWqe& wqe, const Phrase& cause) const noexcept;
-  void explain(const SendWqe& wqe, KeyError error) const noexcept;
+  void explain(const SendWqe& wqe, memory::KeyError error) const noexcept;
   size_t posted_receives() const noexcept { return receive_queue_.size(); }
 
   void raise(ibv_event_type event) const noexcept;

@@ -53,7 +53,7 @@ class Endpoint : public queue::WorkQueues {
   }
 
   link::Link& link() const noexcept { return shared_.link; }
-  queue::KeyTable& keys() const noexcept { return shared_.keys; }
+  memory::KeyTable& keys() const noexcept { return shared_.keys; }
   Instant now() const noexcept { return shared_.now; }
   void count(Counter counter) const noexcept { shared_.counters.count(counter); }
 

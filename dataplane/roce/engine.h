@@ -16,7 +16,7 @@ class Engine final : public queue::Engine, private link::PacketSink {
          uint64_t seed);
   ~Engine() override { remove_all_qps(); }
 
-  queue::KeyTable& keys() noexcept override { return shared_.keys; }
+  memory::KeyTable& keys() noexcept override { return shared_.keys; }
 
   QueuePair& create_qp(const queue::QpConfig& config) override;
   void modify_qp(queue::WorkQueues& queues, const ibv_qp_attr& change, int mask,

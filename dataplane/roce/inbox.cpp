@@ -8,7 +8,7 @@
 namespace softrnic::roce {
 namespace {
 
-using queue::KeyError;
+using memory::KeyError;
 using queue::ReceiveSide;
 
 std::string_view name_of_access(unsigned access) {
@@ -17,26 +17,26 @@ std::string_view name_of_access(unsigned access) {
 }
 
 uint32_t most_sges(const queue::QpConfig& config) {
-  if (config.xrc_domain != nullptr) return queue::kMaxSges;
+  if (config.xrc_domain != nullptr) return kMaxSges;
   return config.srq != nullptr ? config.srq->config().max_sges : config.capacity.max_recv_sge;
 }
 
 }  // namespace
 
-Verdict refuse(const Endpoint& qp, const RemoteAccess& request, KeyError error) noexcept {
+RequestStatus refuse(const Endpoint& qp, const RemoteAccess& request, KeyError error) noexcept {
   qp.explain_refusal(Phrase("{} of {} bytes {}", name_of_access(request.access), request.length,
                             qp.keys().explain_failure(error).view()));
-  return Verdict::kAccessError;
+  return RequestStatus::kAccessError;
 }
 
-Result<uintptr_t, Verdict> admit(Endpoint& qp, queue::Domain domain,
-                                 const RemoteAccess& request) noexcept {
+Result<uintptr_t, RequestStatus> admit(Endpoint& qp, memory::Domain domain,
+                                       const RemoteAccess& request) noexcept {
   if ((qp.attributes().qp_access_flags & request.access) == 0) {
     qp.explain_refusal(
         Phrase("the target's qp_access_flags allow no {}", name_of_access(request.access)));
-    return Verdict::kInvalidOpcode;
+    return RequestStatus::kInvalidOpcode;
   }
-  if (request.length > queue::kMaxMessageSize) return Verdict::kInvalidRequest;
+  if (request.length > kMaxMessageSize) return RequestStatus::kInvalidRequest;
   if (request.length == 0) return uintptr_t{0};
   const auto memory = qp.keys().translate({domain, qp.number().value()}, request.rkey,
                                           request.address, request.length, request.access);
@@ -46,9 +46,9 @@ Result<uintptr_t, Verdict> admit(Endpoint& qp, queue::Domain domain,
 
 Inbox::Inbox(Endpoint& qp) : qp_(qp) { receive_.sges.reserve(most_sges(qp.config())); }
 
-Verdict Inbox::place(const Packet& packet) noexcept {
+RequestStatus Inbox::place(const Packet& packet) noexcept {
   const wire::OpcodeInfo& info = packet.info();
-  if (!is_in_order(packet)) return Verdict::kInvalidOpcode;
+  if (!is_in_order(packet)) return RequestStatus::kInvalidOpcode;
   const size_t size = packet.payload.size();
   if (info.is_last() ? size > qp_.mtu() : size != qp_.mtu()) {
     log::warn("QP {:#x}: peer's path MTU is {}{}, ours {}", qp_.number().value(),
@@ -56,7 +56,7 @@ Verdict Inbox::place(const Packet& packet) noexcept {
     qp_.link().leave_note(qp_.number(),
                           Phrase("peer's path MTU is {}, ours {}{}", qp_.mtu(),
                                  info.is_last() ? "at least " : "", std::bit_ceil(size)));
-    return Verdict::kInvalidRequest;
+    return RequestStatus::kInvalidRequest;
   }
   if (info.is_first()) {
     offset_ = 0;
@@ -64,22 +64,23 @@ Verdict Inbox::place(const Packet& packet) noexcept {
     write_ = packet.reth;
   }
   const ReceiveSide side = qp_.receive_side(xrc_srq_);
-  if (side.queue == nullptr) return Verdict::kAccessError;
+  if (side.queue == nullptr) return RequestStatus::kAccessError;
 
-  const Verdict verdict =
+  const RequestStatus status =
       info.operation == Operation::kSend ? place_send(packet, side) : place_write(packet, side);
-  if (verdict == Verdict::kDone) operation_ = info.is_last() ? Operation::kNone : info.operation;
-  return verdict;
+  if (status == RequestStatus::kDone)
+    operation_ = info.is_last() ? Operation::kNone : info.operation;
+  return status;
 }
 
 bool Inbox::is_in_order(const Packet& packet) const noexcept {
   return operation_ == (packet.info().is_first() ? Operation::kNone : packet.info().operation);
 }
 
-Verdict Inbox::place_send(const Packet& packet, const ReceiveSide& side) noexcept {
-  if (!take_receive(side)) return Verdict::kNoReceive;
-  const Verdict verdict = append(packet.payload, side);
-  if (verdict != Verdict::kDone || !packet.info().is_last()) return verdict;
+RequestStatus Inbox::place_send(const Packet& packet, const ReceiveSide& side) noexcept {
+  if (!take_receive(side)) return RequestStatus::kNoReceive;
+  const RequestStatus status = append(packet.payload, side);
+  if (status != RequestStatus::kDone || !packet.info().is_last()) return status;
 
   if (packet.info().has(wire::kIeth)) {
     const uint32_t key = packet.trailer.value();
@@ -87,40 +88,41 @@ Verdict Inbox::place_send(const Packet& packet, const ReceiveSide& side) noexcep
     if (error != KeyError::kNone) {
       qp_.explain_refusal(Phrase("rkey {:#x} cannot be invalidated: {}", key, describe(error)));
       fail_receive(side, IBV_WC_MW_BIND_ERR);
-      return Verdict::kAccessError;
+      return RequestStatus::kAccessError;
     }
   }
   return complete(side, make_completion(packet), packet.bth.is_solicited());
 }
 
-Verdict Inbox::place_write(const Packet& packet, const ReceiveSide& side) noexcept {
+RequestStatus Inbox::place_write(const Packet& packet, const ReceiveSide& side) noexcept {
   const uint64_t end = offset_ + packet.payload.size();
   const RemoteAccess request{write_.address.value(), write_.rkey.value(), write_.length.value(),
                              IBV_ACCESS_REMOTE_WRITE};
   if (packet.info().is_last() ? end != request.length : end >= request.length) {
-    return Verdict::kInvalidRequest;
+    return RequestStatus::kInvalidRequest;
   }
   // Checked for each packet, since the key may be deregistered in the middle of a message.
   const auto memory = admit(qp_, side.domain, request);
   if (!memory) return memory.error();
   const bool notifies = packet.info().has(wire::kImmDt);
-  if (notifies && !take_receive(side)) return Verdict::kNoReceive;
-  queue::prefetch_user_memory(*memory + offset_, packet.payload.size(), request.length - offset_);
-  if (!queue::write_user_memory(*memory + offset_, packet.payload)) {
+  if (notifies && !take_receive(side)) return RequestStatus::kNoReceive;
+  memory::prefetch_user_memory(*memory + offset_, packet.payload.size(), request.length - offset_);
+  if (!memory::write_user_memory(*memory + offset_, packet.payload)) {
     return refuse(qp_, request, KeyError::kUnmapped);
   }
   offset_ = end;
-  if (!notifies) return Verdict::kDone;
+  if (!notifies) return RequestStatus::kDone;
   return complete(side, make_completion(packet), packet.bth.is_solicited());
 }
 
-Verdict Inbox::place_datagram(const wire::Path& arrival, const Packet& packet) noexcept {
+RequestStatus Inbox::place_datagram(const wire::Path& arrival, const Packet& packet) noexcept {
   const ReceiveSide side = qp_.receive_side(0);
-  if (!take_receive(side)) return Verdict::kNoReceive;
+  if (!take_receive(side)) return RequestStatus::kNoReceive;
   offset_ = 0;
   const auto grh = make_grh_area(arrival, packet_size(packet.bth.opcode, packet.payload.size()));
   for (const ConstBytes part : {ConstBytes(grh), packet.payload}) {
-    if (const Verdict verdict = append(part, side); verdict != Verdict::kDone) return verdict;
+    if (const RequestStatus status = append(part, side); status != RequestStatus::kDone)
+      return status;
   }
   ibv_wc wc = make_completion(packet);
   wc.wc_flags |= IBV_WC_GRH;
@@ -136,23 +138,23 @@ bool Inbox::take_receive(const ReceiveSide& side) noexcept {
   return holds_receive_;
 }
 
-Verdict Inbox::append(ConstBytes data, const ReceiveSide& side) noexcept {
-  if (offset_ + data.size() > std::min(receive_.capacity, queue::kMaxMessageSize)) {
+RequestStatus Inbox::append(ConstBytes data, const ReceiveSide& side) noexcept {
+  if (offset_ + data.size() > std::min(receive_.capacity, kMaxMessageSize)) {
     explain(Phrase("the message is longer than the receive buffer of {} bytes", receive_.capacity));
     // An unreliable QP drops the message, and keeps the buffer for the next (9.9.3.1, class D).
-    if (!qp_.is_reliable()) return Verdict::kNoReceive;
+    if (!qp_.is_reliable()) return RequestStatus::kNoReceive;
     fail_receive(side, IBV_WC_LOC_LEN_ERR);
-    return Verdict::kInvalidRequest;
+    return RequestStatus::kInvalidRequest;
   }
-  const queue::Accessor accessor{side.queue->config().domain, qp_.number().value()};
+  const memory::Accessor accessor{side.queue->config().domain, qp_.number().value()};
   if (const KeyError error = qp_.keys().scatter(accessor, receive_.sges, offset_, data);
       error != KeyError::kNone) {
     explain(Phrase("the receive buffer {}", qp_.keys().explain_failure(error).view()));
     fail_receive(side, IBV_WC_LOC_PROT_ERR);
-    return Verdict::kOperationalError;
+    return RequestStatus::kOperationalError;
   }
   offset_ += data.size();
-  return Verdict::kDone;
+  return RequestStatus::kDone;
 }
 
 void Inbox::explain(const Phrase& cause) const noexcept {
@@ -176,11 +178,11 @@ ibv_wc Inbox::make_completion(const Packet& packet) const noexcept {
 }
 
 // If the CQ has overrun, the program never learns of the message, so it must not be acknowledged.
-Verdict Inbox::complete(const ReceiveSide& side, ibv_wc wc, bool solicited) noexcept {
+RequestStatus Inbox::complete(const ReceiveSide& side, ibv_wc wc, bool solicited) noexcept {
   wc.wr_id = receive_.wr_id;
   holds_receive_ = false;
   qp_.complete_receive(*side.cq, wc, solicited);
-  return qp_.state() == IBV_QPS_ERR ? Verdict::kOperationalError : Verdict::kDone;
+  return qp_.state() == IBV_QPS_ERR ? RequestStatus::kOperationalError : RequestStatus::kDone;
 }
 
 void Inbox::fail_receive(const ReceiveSide& side, ibv_wc_status status) noexcept {

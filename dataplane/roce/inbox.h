@@ -5,7 +5,7 @@
 namespace softrnic::roce {
 
 // What became of a request. A reliable QP tells the peer; the others can only drop the packet.
-enum class Verdict : uint8_t {
+enum class RequestStatus : uint8_t {
   kDone,
   kNoReceive,
   kInvalidOpcode,   // Unsupported, or out of sequence.
@@ -22,8 +22,8 @@ class Inbox {
   bool is_between_messages() const noexcept { return operation_ == Operation::kNone; }
 
   // For connected QPs. The caller has checked the PSN.
-  Verdict place(const Packet& packet) noexcept;
-  Verdict place_datagram(const wire::Path& arrival, const Packet& packet) noexcept;
+  RequestStatus place(const Packet& packet) noexcept;
+  RequestStatus place_datagram(const wire::Path& arrival, const Packet& packet) noexcept;
 
   // Gives up the current message. The next one gets its receive buffer.
   void abandon_message() noexcept { operation_ = Operation::kNone; }
@@ -36,13 +36,13 @@ class Inbox {
 
  private:
   bool is_in_order(const Packet& packet) const noexcept;
-  Verdict place_send(const Packet& packet, const queue::ReceiveSide& side) noexcept;
-  Verdict place_write(const Packet& packet, const queue::ReceiveSide& side) noexcept;
+  RequestStatus place_send(const Packet& packet, const queue::ReceiveSide& side) noexcept;
+  RequestStatus place_write(const Packet& packet, const queue::ReceiveSide& side) noexcept;
   bool take_receive(const queue::ReceiveSide& side) noexcept;
-  Verdict append(ConstBytes data, const queue::ReceiveSide& side) noexcept;
+  RequestStatus append(ConstBytes data, const queue::ReceiveSide& side) noexcept;
   void explain(const Phrase& cause) const noexcept;
   ibv_wc make_completion(const Packet& packet) const noexcept;
-  Verdict complete(const queue::ReceiveSide& side, ibv_wc wc, bool solicited) noexcept;
+  RequestStatus complete(const queue::ReceiveSide& side, ibv_wc wc, bool solicited) noexcept;
   void fail_receive(const queue::ReceiveSide& side, ibv_wc_status status) noexcept;
 
   Endpoint& qp_;
@@ -62,10 +62,11 @@ struct RemoteAccess {
   uint64_t length;
   unsigned access;
 };
-Result<uintptr_t, Verdict> admit(Endpoint& qp, queue::Domain domain,
-                                 const RemoteAccess& request) noexcept;
+Result<uintptr_t, RequestStatus> admit(Endpoint& qp, memory::Domain domain,
+                                       const RemoteAccess& request) noexcept;
 
-// Says why a peer's access failed, and returns the verdict for it.
-Verdict refuse(const Endpoint& qp, const RemoteAccess& request, queue::KeyError error) noexcept;
+// Says why a peer's access failed, and returns the status for it.
+RequestStatus refuse(const Endpoint& qp, const RemoteAccess& request,
+                     memory::KeyError error) noexcept;
 
 }  // namespace softrnic::roce

@@ -81,9 +81,9 @@ bool Outbox::send_read_data(Response& response) noexcept {
   const auto memory =
       qp_.keys().translate({response.domain, qp_.number().value()}, response.rkey,
                            response.address_or_original, response.length, IBV_ACCESS_REMOTE_READ);
-  if (memory) queue::prefetch_user_memory(*memory, size, response.length);
-  if (!memory || !queue::read_user_memory(write_packet(buffer, headers, size), *memory)) {
-    fail_read(response, memory ? queue::KeyError::kUnmapped : memory.error());
+  if (memory) memory::prefetch_user_memory(*memory, size, response.length);
+  if (!memory || !memory::read_user_memory(write_packet(buffer, headers, size), *memory)) {
+    fail_read(response, memory ? memory::KeyError::kUnmapped : memory.error());
     return true;
   }
   qp_.link().commit();
@@ -95,7 +95,7 @@ bool Outbox::send_read_data(Response& response) noexcept {
   return true;
 }
 
-void Outbox::fail_read(const Response& response, queue::KeyError error) noexcept {
+void Outbox::fail_read(const Response& response, memory::KeyError error) noexcept {
   // A repeat may be a stale copy of a READ that is long done, its key rightly gone since.
   if (response.is_repeat) return pop_front();
   refuse(qp_,

@@ -19,7 +19,7 @@ class Outbox {
     bool has_begun = false;
     Psn psn;
     uint32_t msn = 0;
-    queue::Domain domain = queue::Domain::kNone;
+    memory::Domain domain = memory::Domain::kNone;
     uint32_t rkey = 0;
     uint32_t length = 0;
     uint64_t address_or_original = 0;
@@ -53,7 +53,7 @@ class Outbox {
   bool send_without_payload(const wire::Headers& headers) noexcept;
   wire::Headers make_headers(Operation operation, wire::Position position, Psn psn,
                              uint32_t msn) const noexcept;
-  void fail_read(const Response& response, queue::KeyError error) noexcept;
+  void fail_read(const Response& response, memory::KeyError error) noexcept;
 
   struct Acknowledge {
     Psn psn;

@@ -98,7 +98,7 @@ void QueuePair::receive(const wire::Path& arrival, const Packet& packet) noexcep
 
 void QueuePair::receive_datagram(const wire::Path& arrival, const Packet& packet) noexcept {
   if (packet.deth.qkey.value() != attributes_.qkey) return count(Counter::kDroppedWrongKey);
-  if (inbox_.place_datagram(arrival, packet) == Verdict::kNoReceive) {
+  if (inbox_.place_datagram(arrival, packet) == RequestStatus::kNoReceive) {
     count(Counter::kDroppedNoReceive);
   }
 }

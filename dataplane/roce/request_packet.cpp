@@ -74,7 +74,7 @@ SendOutcome send_request_packet(Endpoint& qp, const SendWqe& wqe,
   if (wqe.has(IBV_SEND_INLINE)) {
     std::ranges::copy(wqe.inline_data().subspan(part.offset, size), payload.begin());
   } else if (const auto error = qp.keys().gather(qp.accessor(), wqe.sges(), part.offset, payload);
-             error != queue::KeyError::kNone) {
+             error != memory::KeyError::kNone) {
     qp.explain(wqe, error);
     return SendOutcome::kBadLocalMemory;
   }

@@ -105,8 +105,8 @@ ibv_wc_status Requester::place(const SendWqe& wqe, const Packet& response) noexc
                 Phrase("peer's path MTU is {}, ours {}", std::bit_ceil(data.size()), qp_.mtu()));
     return IBV_WC_BAD_RESP_ERR;
   }
-  const queue::KeyError error = qp_.keys().scatter(qp_.accessor(), wqe.sges(), offset, data);
-  if (error == queue::KeyError::kNone) return IBV_WC_SUCCESS;
+  const memory::KeyError error = qp_.keys().scatter(qp_.accessor(), wqe.sges(), offset, data);
+  if (error == memory::KeyError::kNone) return IBV_WC_SUCCESS;
   qp_.explain(wqe, error);
   return IBV_WC_LOC_PROT_ERR;
 }

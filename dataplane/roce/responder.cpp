@@ -53,24 +53,28 @@ void Responder::receive_unreliable(const Packet& request) noexcept {
   if (!follows) qp_.count(Counter::kOutOfSequence);
   if (!follows || request.info().is_first()) inbox_.abandon_message();
   expected_ = request.psn() + 1;
-  const Verdict verdict = inbox_.place(request);
-  if (verdict == Verdict::kNoReceive) qp_.count(Counter::kDroppedNoReceive);
-  if (verdict != Verdict::kDone) inbox_.abandon_message();
+  const RequestStatus status = inbox_.place(request);
+  if (status == RequestStatus::kNoReceive) qp_.count(Counter::kDroppedNoReceive);
+  if (status != RequestStatus::kDone) inbox_.abandon_message();
 }
 
 void Responder::on_expected(const Packet& request) noexcept {
   has_sent_nak_ = false;
   switch (execute(request)) {
-    case Verdict::kDone: break;
-    case Verdict::kNoReceive:
+    case RequestStatus::kDone: break;
+    case RequestStatus::kNoReceive:
       has_sent_nak_ = true;
       qp_.count(Counter::kRnrNaksSent);
       outbox_.acknowledge(expected_, msn_, Syndrome::rnr_nak(qp_.attributes().min_rnr_timer));
       break;
-    case Verdict::kInvalidOpcode: fail(NakCode::kInvalidRequest, IBV_EVENT_QP_REQ_ERR); break;
-    case Verdict::kInvalidRequest: fail(NakCode::kInvalidRequest, IBV_EVENT_QP_ACCESS_ERR); break;
-    case Verdict::kAccessError: fail(NakCode::kRemoteAccessError, IBV_EVENT_QP_ACCESS_ERR); break;
-    case Verdict::kOperationalError:
+    case RequestStatus::kInvalidOpcode: fail(NakCode::kInvalidRequest, IBV_EVENT_QP_REQ_ERR); break;
+    case RequestStatus::kInvalidRequest:
+      fail(NakCode::kInvalidRequest, IBV_EVENT_QP_ACCESS_ERR);
+      break;
+    case RequestStatus::kAccessError:
+      fail(NakCode::kRemoteAccessError, IBV_EVENT_QP_ACCESS_ERR);
+      break;
+    case RequestStatus::kOperationalError:
       fail(NakCode::kRemoteOperationalError, IBV_EVENT_QP_FATAL);
       break;
   }
@@ -115,81 +119,82 @@ void Responder::on_gap() noexcept {
   outbox_.acknowledge(expected_, msn_, Syndrome::nak(NakCode::kSequenceError));
 }
 
-Verdict Responder::execute(const Packet& request) noexcept {
+RequestStatus Responder::execute(const Packet& request) noexcept {
   const Operation operation = request.info().operation;
   if (operation == Operation::kSend || operation == Operation::kWrite) {
-    const Verdict verdict = inbox_.place(request);
-    if (verdict != Verdict::kDone) return verdict;
+    const RequestStatus status = inbox_.place(request);
+    if (status != RequestStatus::kDone) return status;
     if (request.info().is_last()) ++msn_;
     // A NAK that has not left yet is out of date now, and this ACK takes its place.
     if (request.bth.wants_ack() || request.info().is_last() || outbox_.owes_nak()) {
       outbox_.acknowledge(expected_, msn_, Syndrome::ack());
     }
     expected_ = expected_ + 1;
-    return verdict;
+    return status;
   }
 
-  if (!inbox_.is_between_messages()) return Verdict::kInvalidOpcode;
+  if (!inbox_.is_between_messages()) return RequestStatus::kInvalidOpcode;
   if (!outbox_.has_room_for_new()) {
     qp_.explain_refusal(Phrase("more READs and atomics are in flight than max_dest_rd_atomic, {}",
                                qp_.attributes().max_dest_rd_atomic));
-    return Verdict::kInvalidRequest;
+    return RequestStatus::kInvalidRequest;
   }
   const queue::ReceiveSide side = qp_.receive_side(request.xrceth.srq.value());
-  if (side.queue == nullptr) return Verdict::kAccessError;
+  if (side.queue == nullptr) return RequestStatus::kAccessError;
   if (operation == Operation::kRead) return execute_read(request, side.domain);
   if (operation == Operation::kAtomicWrite) return execute_atomic_write(request, side.domain);
   return execute_atomic(request, side.domain);
 }
 
-Verdict Responder::execute_read(const Packet& request, queue::Domain domain) noexcept {
+RequestStatus Responder::execute_read(const Packet& request, memory::Domain domain) noexcept {
   const Outbox::Response response = read_response(request, domain);
   const auto memory =
       admit(qp_, domain,
             {response.address_or_original, response.rkey, response.length, IBV_ACCESS_REMOTE_READ});
   if (!memory) return memory.error();
   respond(response);
-  return Verdict::kDone;
+  return RequestStatus::kDone;
 }
 
-Verdict Responder::execute_atomic(const Packet& request, queue::Domain domain) noexcept {
+RequestStatus Responder::execute_atomic(const Packet& request, memory::Domain domain) noexcept {
   const wire::AtomicEth& atomic = request.atomic;
   const RemoteAccess access{atomic.address.value(), atomic.rkey.value(), sizeof(uint64_t),
                             IBV_ACCESS_REMOTE_ATOMIC};
   const auto memory = admit(qp_, domain, access);
   if (!memory) return memory.error();
-  if (!check_alignment(qp_, access.address | *memory)) return Verdict::kInvalidRequest;
+  if (!check_alignment(qp_, access.address | *memory)) return RequestStatus::kInvalidRequest;
 
   const uint64_t operand = atomic.swap_or_add.value();
   const auto original =
       request.info().operation == Operation::kFetchAdd
-          ? queue::fetch_add_user_memory(*memory, operand)
-          : queue::compare_swap_user_memory(*memory, atomic.compare.value(), operand);
-  if (!original) return refuse(qp_, access, queue::KeyError::kUnmapped);
+          ? memory::fetch_add_user_memory(*memory, operand)
+          : memory::compare_swap_user_memory(*memory, atomic.compare.value(), operand);
+  if (!original) return refuse(qp_, access, memory::KeyError::kUnmapped);
   atomic_results_[atomics_done_++ % atomic_results_.size()] = {expected_, *original};
   respond({.operation = Operation::kAtomicAcknowledge, .address_or_original = *original});
-  return Verdict::kDone;
+  return RequestStatus::kDone;
 }
 
 // Annex A19: one aligned word, answered like an empty READ.
-Verdict Responder::execute_atomic_write(const Packet& request, queue::Domain domain) noexcept {
+RequestStatus Responder::execute_atomic_write(const Packet& request,
+                                              memory::Domain domain) noexcept {
   const RemoteAccess access{request.reth.address.value(), request.reth.rkey.value(),
                             request.reth.length.value(), IBV_ACCESS_REMOTE_WRITE};
   if (access.length != sizeof(uint64_t) || request.payload.size() != access.length) {
-    return Verdict::kInvalidRequest;
+    return RequestStatus::kInvalidRequest;
   }
   const auto memory = admit(qp_, domain, access);
   if (!memory) return memory.error();
-  if (!check_alignment(qp_, access.address | *memory)) return Verdict::kInvalidRequest;
-  if (!queue::write_user_memory(*memory, request.payload)) {
-    return refuse(qp_, access, queue::KeyError::kUnmapped);
+  if (!check_alignment(qp_, access.address | *memory)) return RequestStatus::kInvalidRequest;
+  if (!memory::write_user_memory(*memory, request.payload)) {
+    return refuse(qp_, access, memory::KeyError::kUnmapped);
   }
   respond({});
-  return Verdict::kDone;
+  return RequestStatus::kDone;
 }
 
 Outbox::Response Responder::read_response(const Packet& request,
-                                          queue::Domain domain) const noexcept {
+                                          memory::Domain domain) const noexcept {
   return {.psn = request.psn(),
           .msn = msn_,
           .domain = domain,

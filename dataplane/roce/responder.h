@@ -33,11 +33,11 @@ class Responder {
   void on_duplicate(const Packet& request) noexcept;
   void on_gap() noexcept;
 
-  Verdict execute(const Packet& request) noexcept;
-  Verdict execute_read(const Packet& request, queue::Domain domain) noexcept;
-  Verdict execute_atomic(const Packet& request, queue::Domain domain) noexcept;
-  Verdict execute_atomic_write(const Packet& request, queue::Domain domain) noexcept;
-  Outbox::Response read_response(const Packet& request, queue::Domain domain) const noexcept;
+  RequestStatus execute(const Packet& request) noexcept;
+  RequestStatus execute_read(const Packet& request, memory::Domain domain) noexcept;
+  RequestStatus execute_atomic(const Packet& request, memory::Domain domain) noexcept;
+  RequestStatus execute_atomic_write(const Packet& request, memory::Domain domain) noexcept;
+  Outbox::Response read_response(const Packet& request, memory::Domain domain) const noexcept;
   void respond(Outbox::Response response) noexcept;
   void fail(wire::NakCode code, ibv_event_type event) noexcept;
 

@@ -80,7 +80,7 @@ std::optional<uint64_t> digest_of(std::span<const ibv_sge> sges) {
   for (const ibv_sge& sge : sges) {
     for (uint64_t offset = 0; offset < sge.length; offset += block.size()) {
       const Bytes part = Bytes(block).first(std::min(block.size(), sge.length - offset));
-      if (!queue::read_user_memory(part, sge.addr + offset)) return std::nullopt;
+      if (!memory::read_user_memory(part, sge.addr + offset)) return std::nullopt;
       digest = digest * 0x100'0000'01b3 + wire::crc32c(part);
     }
   }

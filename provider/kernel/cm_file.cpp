@@ -82,7 +82,7 @@ int CmFile::get_event(int fd, ConstBytes command, size_t response_room) {
 
 // An event may come between our wait for the reader and the daemon's turn, so the daemon looks too.
 int CmFile::destroy_id(int fd, ConstBytes command, size_t response_room) {
-  const Instant give_up = Clock::now() + CmReader::kPatience;
+  const Instant give_up = Clock::now() + CmReader::kSettleTime;
   for (;;) {
     const bool yields_to_events = reader_.let_settle(fd, give_up);
     const int error =
@@ -114,10 +114,10 @@ Message CmFile::make_request(const CmCommand& request, ConstBytes command) const
 // An iWARP QP gets its stream before any thread can read that the connection is established.
 Message CmFile::exchange(uint32_t code, const Message& request) {
   const std::lock_guard lock(exchange_mutex_);
-  foreseen_.clear();
+  prefetched_.clear();
   Message reply = daemon_.exchange(request);
-  foreseen_.resize(reply.fixed<CmCommand::Reply>().foreseen_count);
-  const Bytes answers = std::as_writable_bytes(std::span(foreseen_));
+  prefetched_.resize(reply.fixed<CmCommand::Reply>().prefetched_count);
+  const Bytes answers = std::as_writable_bytes(std::span(prefetched_));
   const auto first = reply.body.begin() + sizeof(CmCommand::Reply);
   std::copy_n(first, answers.size(), answers.begin());
   reply.body.erase(first, first + static_cast<ptrdiff_t>(answers.size()));
@@ -133,13 +133,13 @@ Message CmFile::exchange(uint32_t code, const Message& request) {
   return reply;  // The event has been counted. DISCONNECTED follows it.
 }
 
-bool CmFile::answer_from_foresight(uint32_t code, ConstBytes command, size_t response_room) {
+bool CmFile::answer_from_prefetched(uint32_t code, ConstBytes command, size_t response_room) {
   const auto query = load_prefix<rdma_ucm_query>(command);
   const std::lock_guard lock(exchange_mutex_);
-  const auto answer = std::ranges::find_if(foreseen_, [&](const CmCommand::Foreseen& each) {
+  const auto answer = std::ranges::find_if(prefetched_, [&](const CmCommand::Prefetched& each) {
     return each.code == code && each.id == query.id && each.option == query.option;
   });
-  if (answer == foreseen_.end()) return false;
+  if (answer == prefetched_.end()) return false;
   std::copy_n(answer->response.begin(), std::min<size_t>(answer->size, response_room),
               response_of(code, command));
   return true;
@@ -147,7 +147,7 @@ bool CmFile::answer_from_foresight(uint32_t code, ConstBytes command, size_t res
 
 int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room,
                     bool yields_to_events) noexcept try {
-  if (answer_from_foresight(code, command, response_room)) return 0;
+  if (answer_from_prefetched(code, command, response_room)) return 0;
   const Message reply = exchange(code, make_request({channel_, code, yields_to_events}, command));
   const size_t size = reply.fixed<CmCommand::Reply>().response_size;
   const ConstBytes response = reply.tail<CmCommand::Reply>().first(size);

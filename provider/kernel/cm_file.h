@@ -27,14 +27,14 @@ class CmFile final : public File {
   int destroy_id(int fd, ConstBytes command, size_t response_room);
   control::Message make_request(const control::CmCommand& request, ConstBytes command) const;
   control::Message exchange(uint32_t code, const control::Message& request);
-  bool answer_from_foresight(uint32_t code, ConstBytes command, size_t response_room);
+  bool answer_from_prefetched(uint32_t code, ConstBytes command, size_t response_room);
   int execute(uint32_t code, ConstBytes command, size_t response_room,
               bool yields_to_events = false) noexcept;
 
   control::Client& daemon_;
   uint32_t channel_;
   std::mutex exchange_mutex_;
-  std::vector<control::CmCommand::Foreseen> foreseen_;  // Under that mutex.
+  std::vector<control::CmCommand::Prefetched> prefetched_;  // Under that mutex.
   CmReader reader_;
 };
 

@@ -10,7 +10,7 @@ void CmReader::begin_fetch() noexcept {
   busy_until_ = kNever;
 }
 
-void CmReader::end_fetch() noexcept { busy_until_ = Clock::now() + kPatience; }
+void CmReader::end_fetch() noexcept { busy_until_ = Clock::now() + kSettleTime; }
 
 bool CmReader::let_settle(int fd, Instant give_up) const noexcept {
   const pid_t thread = thread_;

@@ -15,7 +15,7 @@ namespace softrnic::provider {
 // has these races too, but an event takes it far less time than it takes us.
 class CmReader {
  public:
-  static constexpr Duration kPatience = 100ms;
+  static constexpr Duration kSettleTime = 100ms;
 
   // Around each attempt to take an event.
   void begin_fetch() noexcept;

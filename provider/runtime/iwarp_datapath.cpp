@@ -1,5 +1,5 @@
 #include "control/message.h"
-#include "dataplane/fault/tapped_streams.h"
+#include "dataplane/fault/fault_capture_streams.h"
 #include "dataplane/iwarp/engine.h"
 #include "provider/runtime/datapath.h"
 
@@ -48,7 +48,7 @@ class IwarpDatapath final : public Datapath, private iwarp::StreamObserver {
 
   const Fd& notices_;
   link::Counters& counters_;
-  iwarp::TappedStreams streams_;
+  iwarp::FaultCaptureStreams streams_;
   iwarp::Engine engine_;
 };
 

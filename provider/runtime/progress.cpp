@@ -27,7 +27,7 @@ constexpr Duration kTimeBetweenMoves = 1ms;
 
 // A ring's reader says when it has made room, unless it dies.
 constexpr Duration kFullLinkRetry = 1ms;
-constexpr Duration kDrainPatience = 10ms;
+constexpr Duration kDrainTimeout = 10ms;
 
 // With more pollers than cores, the peer that we wait for may be waiting for this core.
 constexpr unsigned kPollsPerYield = 128;
@@ -167,7 +167,7 @@ void Progress::drain() noexcept {
   const std::lock_guard guard(*this);
   engine_.drain(Clock::now());
   datapath_.release_held();
-  for (const Instant give_up = Clock::now() + kDrainPatience; Clock::now() < give_up;) {
+  for (const Instant give_up = Clock::now() + kDrainTimeout; Clock::now() < give_up;) {
     const Activity activity = engine_.progress(Clock::now());
     if (!activity.has_more && !activity.link_full && !datapath_.has_backlog()) break;
   }

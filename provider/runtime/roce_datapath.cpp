@@ -1,5 +1,5 @@
 #include <algorithm>
-#include "dataplane/fault/tap.h"
+#include "dataplane/fault/fault_capture_link.h"
 #include "dataplane/link/device/device_link.h"
 #include "dataplane/roce/engine.h"
 #include "provider/check/misuse.h"
@@ -8,8 +8,9 @@
 namespace softrnic::provider {
 namespace {
 
-link::Tap::Config tap_config(const control::AttachEngine::Reply& identity, link::Capture& capture) {
-  link::Tap::Config config{identity.run, identity.device, watch::is_strict()};
+link::FaultCaptureLink::Config fault_link_config(const control::AttachEngine::Reply& identity,
+                                                 link::Capture& capture) {
+  link::FaultCaptureLink::Config config{identity.run, identity.device, watch::is_strict()};
   if (capture) config.capture_of = [&capture](wire::RunId) { return &capture; };
   return config;
 }
@@ -19,8 +20,10 @@ class RoceDatapath final : public Datapath {
   RoceDatapath(const control::AttachEngine::Reply& identity, Attachment& attachment,
                queue::Observer& observer)
       : link_(attachment.rings, identity.device, attachment.rings.counters()),
-        tap_(link_, attachment.memory.faults(), tap_config(identity, attachment.capture)),
-        engine_(identity.slot, tap_, attachment.rings.counters(), observer, unpredictable_seed()) {
+        fault_link_(link_, attachment.memory.faults(),
+                    fault_link_config(identity, attachment.capture)),
+        engine_(identity.slot, fault_link_, attachment.rings.counters(), observer,
+                unpredictable_seed()) {
     if (attachment.exclusive_port != nullptr) {
       link_.add_exclusive_port(attachment.exclusive_port->make_link());
       return;
@@ -38,20 +41,20 @@ class RoceDatapath final : public Datapath {
   queue::Engine& engine() noexcept override { return engine_; }
   void add_waits(std::vector<pollfd>& waits) const override { link_.add_waits(waits); }
   bool has_backlog() const noexcept override { return link_.has_backlog() || link_.holds_ack(); }
-  Instant next_deadline() const noexcept override { return tap_.next_deadline(); }
-  void release_held() noexcept override { tap_.release(kNever); }
+  Instant next_deadline() const noexcept override { return fault_link_.next_deadline(); }
+  void release_held() noexcept override { fault_link_.release(kNever); }
   void let_ack_wait() noexcept override { link_.let_ack_wait(); }
 
   void cut_off() noexcept override {
     engine_.fail_all(Clock::now());
     link_.cut_off();
-    tap_.discard_held();
+    fault_link_.discard_held();
   }
   void abandon() noexcept override { link_.cut_off(); }
 
  private:
   link::DeviceLink link_;
-  link::Tap tap_;
+  link::FaultCaptureLink fault_link_;
   roce::Engine engine_;
 };
 

@@ -50,7 +50,7 @@ class ProgramAllocator final : public std::pmr::memory_resource {
 ibv_pd* alloc_pd(ibv_context* context) noexcept {
   return object_of("ibv_alloc_pd", [&] {
     const uint32_t handle = Context::of(context).new_handle();
-    return new Pd{{context, handle}, {}, queue::Domain{handle}};
+    return new Pd{{context, handle}, {}, memory::Domain{handle}};
   });
 }
 

@@ -19,7 +19,7 @@ struct Pd : ibv_pd, Used {
     return allocator ? allocator.get() : std::pmr::new_delete_resource();
   }
 
-  queue::Domain domain = queue::Domain::kNone;
+  memory::Domain domain = memory::Domain::kNone;
   Use<Pd> protection;
   Use<Td> thread;
   std::unique_ptr<std::pmr::memory_resource> allocator;

@@ -10,7 +10,7 @@
 namespace softrnic::provider {
 namespace {
 
-using queue::Region;
+using memory::Region;
 
 struct Dm : ibv_dm, Used {
   std::vector<std::byte> storage;
@@ -103,7 +103,7 @@ void check_memory(const Region& region) {
 Region make_region(ibv_pd* pd, const void* address, size_t length, uint64_t iova, unsigned access) {
   if ((access & IBV_ACCESS_ON_DEMAND) != 0)
     Context::of(pd->context).nic().require(Limits::kOnDemandPaging);
-  queue::guard_user_memory();
+  memory::guard_user_memory();
   const Region region{.domain = Pd::of(pd).domain,
                       .access = checked_access(access),
                       .iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova,
@@ -163,7 +163,7 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* 
         return engine.keys().translate({Pd::of(pd).domain}, sge.lkey, sge.addr, sge.length, access);
       });
       if (!start) {
-        fail(start.error() == queue::KeyError::kOutOfBounds ? EFAULT : EINVAL,
+        fail(start.error() == memory::KeyError::kOutOfBounds ? EFAULT : EINVAL,
              "lkey {:#x} is not an on-demand region for this: {}", sge.lkey,
              describe(start.error()));
       }

@@ -46,7 +46,7 @@ class Victim {
     // The peer's bytes never include the secret, so one that leaves came from a guard.
     std::ranges::fill(memory_, kSecret);
     std::ranges::fill(open_memory(), std::byte{0});
-    const queue::Region& region = host_.register_memory(open_memory());
+    const memory::Region& region = host_.register_memory(open_memory());
     open_ = {region.iova, kOpenSize, region.key};
     host_.register_memory(memory_, kFullAccess, kOtherDomain);
 
@@ -62,7 +62,7 @@ class Victim {
     arrival_ = host_.route_to(peer.host().port().address()).path.reversed();
     Subject& rc = subjects_.at(wire::Service::kRc);
     window_key_ = rc.qp->post_bind(
-        rc.sends++, host_.create_window(queue::Region::Kind::kWindowType2), open_, kRemoteAccess);
+        rc.sends++, host_.create_window(memory::Region::Kind::kWindowType2), open_, kRemoteAccess);
     for (auto& [service, subject] : subjects_) post_more(subject, 0);
     net_.run_for(1us);
   }

@@ -38,13 +38,13 @@ std::optional<wire::MpaTerms> shake_hands(MpaFrameKind kind, ConstBytes& input) 
 
   const wire::MpaSettings settings{.crc = false, .markers = frame->markers};
   if (is_request) return accept_mpa_request(*frame, settings, {2, 2}, {}).terms;
-  const auto terms = conclude_mpa(settings, {2, 2}, *frame, queue::kMaxReadDepth);
+  const auto terms = conclude_mpa(settings, {2, 2}, *frame, kMaxReadDepth);
   return terms ? std::optional(*terms) : std::nullopt;
 }
 
 // Its key is the same in every run, and its addresses start at 0, so that the fuzzer can find both.
 ibv_sge open_middle(Host& host, Data& memory) {
-  queue::Region& region = host.register_memory(std::span(memory).subspan(kGuardSize, kOpenSize));
+  memory::Region& region = host.register_memory(std::span(memory).subspan(kGuardSize, kOpenSize));
   region.iova = 0;
   return {0, kOpenSize, region.key};
 }

@@ -228,7 +228,7 @@ TEST(IwarpClose, APeerThatStandsStillIsGivenUp) {
     if (has_output) qp.post({0});
     qp.post_receive(1, qp.zeroed_buffer(8));
     qp.move_to(IBV_QPS_SQD);
-    bed.run_for(Patience().for_close - 1ms);
+    bed.run_for(Timeouts().close_timeout - 1ms);
     EXPECT_EQ(qp.state(), IBV_QPS_SQD);
     bed.run_for(1ms);
     EXPECT_EQ(qp.completions().back(), flushed(1));

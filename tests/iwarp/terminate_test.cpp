@@ -24,7 +24,7 @@ void expect_terminated(Testbed& bed, const Pair& pair, Pipe& pipe, Cause cause) 
 struct BadAccess {
   const char* name;
   unsigned access;
-  queue::Domain domain;
+  memory::Domain domain;
   void (*spoil)(ibv_sge&);
   Cause of_write;
   Cause of_request;
@@ -121,7 +121,7 @@ TEST(IwarpTerminate, ASendWithNoReceiveGivesAnEventAndAFlush) {
   const Pair pair = bed.connect();
   pair.client.post_receive(7, pair.client.zeroed_buffer(8));
   pair.client.post({});
-  bed.run_for(Patience().for_receive + 10ms);
+  bed.run_for(Timeouts().receive_wait + 10ms);
 
   expect_terminated(bed, pair, pair.to_client, Cause::kNoBuffer);
   EXPECT_EQ(pair.client.completions(), (Outcomes{succeeded(0), flushed(7)}));
@@ -151,7 +151,7 @@ TEST(IwarpTerminate, AReceiveThatIsPostedSoonEnoughSavesTheStream) {
   for (uint64_t id = 0; id < 3; ++id) pair.client.post_send(id, message);
   pair.client.move_to(IBV_QPS_SQD);
   for (uint64_t id = 0; id < 3; ++id) {
-    bed.run_for(Patience().for_receive * 3 / 4);
+    bed.run_for(Timeouts().receive_wait * 3 / 4);
     const Buffer& buffer = pair.server.zeroed_buffer(3000);
     pair.server.post_receive(id, buffer);
     bed.run_for(10ms);
@@ -162,7 +162,7 @@ TEST(IwarpTerminate, AReceiveThatIsPostedSoonEnoughSavesTheStream) {
 }
 
 TEST(IwarpTerminate, WithoutPatienceAMissingReceiveFailsAtOnce) {
-  Testbed bed(1, {.for_receive = 0s});
+  Testbed bed(1, {.receive_wait = 0s});
   const Pair pair = bed.connect();
   pair.client.post({0, IBV_WR_RDMA_WRITE_WITH_IMM});
   bed.run();

@@ -101,7 +101,7 @@ class Host::PipeStream final : public Stream {
   bool is_full_ = false;
 };
 
-Host::Host(Testbed& testbed, wire::Slot slot, const Patience& patience, Poller* poller)
+Host::Host(Testbed& testbed, wire::Slot slot, const Timeouts& patience, Poller* poller)
     : testbed_(testbed),
       engine_(slot, poller != nullptr ? *poller : *this, counters, *this, *this,
               testbed.random().next(), patience) {}
@@ -133,7 +133,7 @@ void Host::on_received(size_t fpdus, size_t bytes) noexcept {
   received = {received.fpdus + fpdus, received.bytes + bytes};
 }
 
-Testbed::Testbed(uint64_t seed, const Patience& patience)
+Testbed::Testbed(uint64_t seed, const Timeouts& patience)
     : random_(seed), client_host_(*this, 1, patience), server_host_(*this, 2, patience) {}
 
 Pair Testbed::connect(Qp& client, Qp& server, const Options& options) {
@@ -141,8 +141,8 @@ Pair Testbed::connect(Qp& client, Qp& server, const Options& options) {
   const Data request = make_mpa_request(options.client, depths, {}).encode();
   const auto [reply, server_terms] =
       accept_mpa_request(*parse_mpa_request(request, options.server), options.server, depths, {});
-  const wire::MpaTerms client_terms = *conclude_mpa(
-      options.client, depths, *wire::parse_mpa_reply(reply.encode()), queue::kMaxReadDepth);
+  const wire::MpaTerms client_terms =
+      *conclude_mpa(options.client, depths, *wire::parse_mpa_reply(reply.encode()), kMaxReadDepth);
 
   Pipe& to_server = pipes_.emplace_back(wire::Framing(reply.crc, options.server.markers));
   Pipe& to_client = pipes_.emplace_back(wire::Framing(reply.crc, options.client.markers));

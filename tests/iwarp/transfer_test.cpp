@@ -202,7 +202,7 @@ TEST(IwarpTransfer, AWindowWorksUntilASendInvalidatesIt) {
   Testbed bed;
   auto [client, server, to_server, to_client] = bed.connect();
   const Buffer& memory = server.zeroed_buffer(64, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
-  const auto& window = bed.server_host().create_window(queue::Region::Kind::kWindowType2);
+  const auto& window = bed.server_host().create_window(memory::Region::Kind::kWindowType2);
   ibv_sge remote = memory;
   remote.lkey = server.post_bind(0, window, memory, IBV_ACCESS_REMOTE_WRITE);
   server.post_receive(1, server.zeroed_buffer(8));

@@ -11,7 +11,7 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-using Kind = queue::Region::Kind;
+using Kind = memory::Region::Kind;
 
 constexpr std::array<std::pair<ibv_wr_opcode, unsigned>, 5> kOneSided{{
     {IBV_WR_RDMA_WRITE, IBV_ACCESS_REMOTE_WRITE},
@@ -319,7 +319,7 @@ TEST(UnmappedMemory, IsAnAccessErrorAndNoCrash) {
 }
 
 // Binds a window of the server to bytes 16 to 47 of a buffer, and returns what the peer is told.
-ibv_sge open_window(Testbed& net, Qp& qp, const queue::Region& window, const Buffer& buffer,
+ibv_sge open_window(Testbed& net, Qp& qp, const memory::Region& window, const Buffer& buffer,
                     unsigned access = kRemoteAccess) {
   ibv_sge range = buffer.slice(16, 32);
   range.lkey = qp.post_bind(0, window, range, access);

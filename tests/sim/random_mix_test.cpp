@@ -170,7 +170,7 @@ class Flow {
   }
 
   void bind_window(uint64_t id) {
-    from_.post_bind(id, from_.host().create_window(queue::Region::Kind::kWindowType2), windowed_,
+    from_.post_bind(id, from_.host().create_window(memory::Region::Kind::kWindowType2), windowed_,
                     kRemoteAccess);
     completions_.push_back(succeeded(id));
     ++windows_left_open_;
@@ -178,10 +178,10 @@ class Flow {
 
   // Returns the key of a window that is bound already, for a request to invalidate.
   static uint32_t open_window(const Qp& owner, const Buffer& buffer) {
-    const queue::Region& window = owner.host().create_window(queue::Region::Kind::kWindowType2);
-    const queue::WindowBind bind{window.key, 0, buffer.region->key, 0, buffer.region->iova, 8};
+    const memory::Region& window = owner.host().create_window(memory::Region::Kind::kWindowType2);
+    const memory::WindowBind bind{window.key, 0, buffer.region->key, 0, buffer.region->iova, 8};
     EXPECT_EQ(owner.real().keys().bind_window(owner.real().accessor(), bind),
-              queue::KeyError::kNone);
+              memory::KeyError::kNone);
     return window.key;
   }
 

@@ -132,7 +132,7 @@ TEST(Overrun, CanBeIgnoredOrPreventedByResizing) {
 
 // Two connections whose servers share a receive queue.
 struct SharedReceiver {
-  explicit SharedReceiver(Testbed& net, queue::Domain domain = kDomain)
+  explicit SharedReceiver(Testbed& net, memory::Domain domain = kDomain)
       : clients(net.add_host()), host(net.add_host()), srq(host.create_srq(8, domain)) {}
   Pair connect() {
     return Testbed::connect(clients.create_qp(), host.create_qp({.srq = &srq.queue}));
@@ -219,7 +219,7 @@ struct XrcReceiver {
         receiver(host.create_qp({.type = IBV_QPT_XRC_RECV, .xrc_domain = &domain})) {
     for (const uint32_t number : {1, 2}) {
       cqs[number] = &host.create_cq(8);
-      srqs[number] = &host.create_srq(8, queue::Domain{number}, cqs[number]);
+      srqs[number] = &host.create_srq(8, memory::Domain{number}, cqs[number]);
       domain[number] = &srqs[number]->queue;
     }
     Testbed::connect(sender, receiver);
@@ -238,7 +238,8 @@ TEST(Xrc, ASendGoesToTheSrqThatItNamesAndCompletesOnThatSrqsCq) {
   XrcReceiver xrc(net);
   const Buffer& message = xrc.sender.random_buffer(20'000);
   for (const uint32_t number : {2, 1}) {
-    const Buffer& target = xrc.host.create_buffer(Data(20'000), kFullAccess, queue::Domain{number});
+    const Buffer& target =
+        xrc.host.create_buffer(Data(20'000), kFullAccess, memory::Domain{number});
     xrc.srqs[number]->post_receive(number, target);
     xrc.sender.post({.local = {message}, .xrc_srq = number});
     ASSERT_TRUE(net.run_until_idle());
@@ -256,7 +257,7 @@ TEST(Xrc, KeysAreCheckedAgainstTheDomainOfTheNamedSrq) {
     Testbed net;
     XrcReceiver xrc(net);
     const Buffer& local = xrc.sender.random_buffer(8);
-    const Buffer& remote = xrc.host.create_buffer(Data(8), kFullAccess, queue::Domain{2});
+    const Buffer& remote = xrc.host.create_buffer(Data(8), kFullAccess, memory::Domain{2});
     for (const uint32_t number : {2, 1}) {
       xrc.sender.post(
           {.id = number, .opcode = opcode, .local = {local}, .remote = remote, .xrc_srq = number});

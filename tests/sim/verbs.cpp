@@ -90,7 +90,7 @@ void Srq::post_receive(uint64_t id, ibv_sge buffer) {
 
 Queues::Queues(Context& context, queue::QpConfig config) : context_(context) {
   if (config.capacity.max_send_sge == 0) config.capacity = {1024, 1024, 4, 4, 256};
-  if (config.domain == queue::Domain::kNone) config.domain = kDomain;
+  if (config.domain == memory::Domain::kNone) config.domain = kDomain;
   if (config.send_cq == nullptr) config.send_cq = &cq_.queue;
   if (config.receive_cq == nullptr) config.receive_cq = &cq_.queue;
   config.owner = static_cast<Watched*>(this);
@@ -142,7 +142,7 @@ void Queues::post_fetch_add(uint64_t id, ibv_sge local, ibv_sge remote, uint64_t
         .compare_or_add = addend});
 }
 
-uint32_t Queues::post_bind(uint64_t id, const queue::Region& window, ibv_sge range,
+uint32_t Queues::post_bind(uint64_t id, const memory::Region& window, ibv_sge range,
                            unsigned access) {
   ibv_mw mw{.rkey = window.key};
   ibv_mr mr{.lkey = range.lkey, .rkey = range.lkey};
@@ -175,13 +175,13 @@ Buffer& Queues::random_buffer(size_t size, unsigned access) const {
   return context_.create_buffer(std::move(bytes), access);
 }
 
-Context::Context() { queue::guard_user_memory(); }
+Context::Context() { memory::guard_user_memory(); }
 
 Cq& Context::create_cq(uint32_t depth, bool ignores_overrun) {
   return cqs_.emplace_back(depth, ignores_overrun);
 }
 
-Srq& Context::create_srq(uint32_t depth, queue::Domain domain, Cq* xrc_cq) {
+Srq& Context::create_srq(uint32_t depth, memory::Domain domain, Cq* xrc_cq) {
   return srqs_.emplace_back(
       queue::ReceiveQueue::Config{.depth = depth,
                                   .max_sges = 2,
@@ -189,13 +189,13 @@ Srq& Context::create_srq(uint32_t depth, queue::Domain domain, Cq* xrc_cq) {
                                   .xrc_cq = xrc_cq != nullptr ? &xrc_cq->queue : nullptr});
 }
 
-Buffer& Context::create_buffer(Data bytes, unsigned access, queue::Domain domain) {
+Buffer& Context::create_buffer(Data bytes, unsigned access, memory::Domain domain) {
   Buffer& buffer = buffers_.emplace_back(Buffer{std::move(bytes)});
   buffer.region = &register_memory(buffer.bytes, access, domain);
   return buffer;
 }
 
-queue::Region& Context::register_memory(Bytes memory, unsigned access, queue::Domain domain) {
+memory::Region& Context::register_memory(Bytes memory, unsigned access, memory::Domain domain) {
   const auto address = reinterpret_cast<uintptr_t>(memory.data());
   return engine().keys().add({.domain = domain,
                               .access = access,
@@ -204,7 +204,7 @@ queue::Region& Context::register_memory(Bytes memory, unsigned access, queue::Do
                               .memory = address});
 }
 
-queue::Region& Context::create_window(queue::Region::Kind kind, queue::Domain domain) {
+memory::Region& Context::create_window(memory::Region::Kind kind, memory::Domain domain) {
   return engine().keys().add({.kind = kind, .domain = domain});
 }
 

@@ -12,8 +12,8 @@ namespace softrnic::sim {
 
 using Data = std::vector<std::byte>;
 
-inline constexpr queue::Domain kDomain{1};
-inline constexpr queue::Domain kOtherDomain{2};
+inline constexpr memory::Domain kDomain{1};
+inline constexpr memory::Domain kOtherDomain{2};
 inline constexpr unsigned kRemoteAccess =
     IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 inline constexpr unsigned kFullAccess = kRemoteAccess | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
@@ -42,7 +42,7 @@ struct Watched {
 // Registered memory. It converts to the SGE that covers it, which also serves as a remote range.
 struct Buffer {
   Data bytes;
-  queue::Region* region = nullptr;
+  memory::Region* region = nullptr;
 
   ibv_sge slice(size_t offset, size_t length) const;
   operator ibv_sge() const { return slice(0, bytes.size()); }
@@ -88,11 +88,11 @@ class Context : protected queue::Observer {
   virtual Random& random() = 0;
 
   Cq& create_cq(uint32_t depth, bool ignores_overrun = false);
-  Srq& create_srq(uint32_t depth, queue::Domain domain = kDomain, Cq* xrc_cq = nullptr);
-  Buffer& create_buffer(Data bytes, unsigned access = kFullAccess, queue::Domain domain = kDomain);
-  queue::Region& register_memory(Bytes memory, unsigned access = kFullAccess,
-                                 queue::Domain domain = kDomain);
-  queue::Region& create_window(queue::Region::Kind kind, queue::Domain domain = kDomain);
+  Srq& create_srq(uint32_t depth, memory::Domain domain = kDomain, Cq* xrc_cq = nullptr);
+  Buffer& create_buffer(Data bytes, unsigned access = kFullAccess, memory::Domain domain = kDomain);
+  memory::Region& register_memory(Bytes memory, unsigned access = kFullAccess,
+                                  memory::Domain domain = kDomain);
+  memory::Region& create_window(memory::Region::Kind kind, memory::Domain domain = kDomain);
 
  private:
   void on_completion_event(void* owner) noexcept override;
@@ -124,7 +124,7 @@ class Queues : public Watched {
   void post_read(uint64_t id, ibv_sge local, ibv_sge remote);
   void post_fetch_add(uint64_t id, ibv_sge local, ibv_sge remote, uint64_t addend);
   // Returns the key that the window will have.
-  uint32_t post_bind(uint64_t id, const queue::Region& window, ibv_sge range, unsigned access);
+  uint32_t post_bind(uint64_t id, const memory::Region& window, ibv_sge range, unsigned access);
   int try_post_receive(uint64_t id, std::vector<ibv_sge> sges);
   void post_receive(uint64_t id, ibv_sge buffer);
 

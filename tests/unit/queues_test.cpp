@@ -14,6 +14,8 @@
 namespace softrnic::queue {
 namespace {
 
+using namespace memory;
+
 std::pmr::memory_resource& heap() { return *std::pmr::new_delete_resource(); }
 
 struct Events final : Observer {

@@ -152,7 +152,7 @@ wire::CmMessage Cm::expect_like(const wire::CmMessage& kind, Duration longer) {
     if (!is_repeated && !std::holds_alternative<wire::Mra>(mad->message))
       fail_case(wanted, packet->label());
   }
-  fail_case(wanted, "nothing within " + ladder::label(peer_.site.patience() + longer));
+  fail_case(wanted, "nothing within " + ladder::label(peer_.site.timeout() + longer));
 }
 
 wire::Req Cm::request() {

@@ -86,9 +86,9 @@ void list(const std::vector<Case>& cases, bool as_json) {
 }
 
 int run(const tools::InteropOptions& options, std::vector<Case> cases) {
-  const auto patience =
+  const auto timeout =
       std::chrono::duration_cast<Duration>(std::chrono::duration<double>(options.timeout));
-  Site site(options.address, options.port, options.device, patience);
+  Site site(options.address, options.port, options.device, timeout);
   if (options.only.empty())
     std::erase_if(cases, [&](const Case& test) { return !suits(test, site.subject()); });
   check_writable(options.junit);

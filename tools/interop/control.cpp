@@ -146,8 +146,8 @@ Fd accept_tcp(const Fd& listener, Instant deadline) {
 Fd connect_tcp(const wire::SocketAddress& source, const wire::SocketAddress& destination,
                Instant deadline) {
   Fd socket = open_tcp(with_port(source, 0));
-  const Duration patience = std::max<Duration>(deadline - Clock::now(), 1ms);
-  set_option(socket, SOL_SOCKET, SO_SNDTIMEO, timeval{patience / 1s, patience % 1s / 1us});
+  const Duration timeout = std::max<Duration>(deadline - Clock::now(), 1ms);
+  set_option(socket, SOL_SOCKET, SO_SNDTIMEO, timeval{timeout / 1s, timeout % 1s / 1us});
   const int result = ::connect(socket.get(), &destination.any, destination.size());
   if (result < 0 && errno == EINPROGRESS) errno = ETIMEDOUT;
   check(result, "connect to " + name_of(destination));

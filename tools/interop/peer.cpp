@@ -107,9 +107,9 @@ std::optional<Message> Peer::poll(Duration wait) {
 }
 
 Message Peer::expect_completion(ibv_wc_status status) {
-  const auto completion = poll(site.patience());
+  const auto completion = poll(site.timeout());
   if (!completion)
-    fail_case(completion_text(status), "none within " + ladder::label(site.patience()));
+    fail_case(completion_text(status), "none within " + ladder::label(site.timeout()));
   if (completion->number("status") != status) {
     fail_case(completion_text(status), completion_text(completion->number("status")));
   }
@@ -189,14 +189,14 @@ std::optional<Message> Peer::next_event(Duration wait) {
 }
 
 Message Peer::expect_event(rdma_cm_event_type type, ConstBytes private_data) {
-  const auto event = next_event(site.patience());
-  if (!event) fail_case(event_text(type), "none within " + ladder::label(site.patience()));
+  const auto event = next_event(site.timeout());
+  if (!event) fail_case(event_text(type), "none within " + ladder::label(site.timeout()));
   check_event(*event, type, private_data);
   return *event;
 }
 
 bool Peer::has_event(rdma_cm_event_type type, ConstBytes private_data) {
-  const auto event = next_event(site.patience() / 2);
+  const auto event = next_event(site.timeout() / 2);
   if (event) check_event(*event, type, private_data);
   return event.has_value();
 }

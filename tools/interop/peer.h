@@ -45,7 +45,7 @@ class Peer {
 
   Message call(const Message& command, Duration wait = {});
   void draw_call(std::string text) { timeline.draw(Timeline::Kind::kCall, kPeer, std::move(text)); }
-  Instant deadline() const { return Clock::now() + site.patience(); }
+  Instant deadline() const { return Clock::now() + site.timeout(); }
   Data random_bytes(size_t size);
   void require_atomics() const;
 

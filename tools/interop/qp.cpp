@@ -72,7 +72,7 @@ Packet Qp::expect(const Packet& wanted) {
     expect_same(wanted, *packet);
     return *packet;
   }
-  fail_case(wanted.label(), "nothing within " + ladder::label(peer_.site.patience()));
+  fail_case(wanted.label(), "nothing within " + ladder::label(peer_.site.timeout()));
 }
 
 void Qp::expect(std::span<const Packet> burst) {

@@ -23,8 +23,8 @@ Site::Scratch::~Scratch() {
   std::filesystem::remove_all(path, ignored);
 }
 
-Site::Site(const std::string& address, uint16_t port, const std::string& spec, Duration patience)
-    : spec_(control::DeviceSpec::parse(spec)), patience_(patience) {
+Site::Site(const std::string& address, uint16_t port, const std::string& spec, Duration timeout)
+    : spec_(control::DeviceSpec::parse(spec)), timeout_(timeout) {
   if (spec_.netdevs.size() > 1) fail(EINVAL, "the tester uses one port: give one netdev");
   uint32_t scope = 0;
   const wire::Gid peer = control::parse_address(address, scope);
@@ -82,7 +82,7 @@ void Site::greet() {
          peer_address_.ip());
   }
   channel_->send(Message("hello").with("version", kProtocolVersion));
-  const auto answer = channel_->receive(Clock::now() + kStartTime + patience_);
+  const auto answer = channel_->receive(Clock::now() + kStartTime + timeout_);
   if (!answer || answer->word() != "ok")
     fail(EPROTO, "what answers on port {} is no `softrnic interop serve`", peer_address_.port());
   if (answer->number("version") != kProtocolVersion)

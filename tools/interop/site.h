@@ -24,13 +24,13 @@ struct Subject {
 class Site {
  public:
   // An empty `spec` means sockets on the route's netdev. Throws, with the remedy.
-  Site(const std::string& address, uint16_t port, const std::string& spec, Duration patience);
+  Site(const std::string& address, uint16_t port, const std::string& spec, Duration timeout);
 
   const Subject& subject() const { return subject_; }
   Channel& channel() { return *channel_; }
   const wire::SocketAddress& own_address() const { return own_address_; }
   const wire::SocketAddress& peer_address() const { return peer_address_; }
-  Duration patience() const { return patience_; }
+  Duration timeout() const { return timeout_; }
 
   // These are for RoCE.
   BarePort& port() { return *port_; }
@@ -56,7 +56,7 @@ class Site {
   void prepare_roce(const netdev::KernelRoute& route);
 
   control::DeviceSpec spec_;
-  Duration patience_;
+  Duration timeout_;
   netdev::Host host_;
   wire::SocketAddress own_address_{};
   wire::SocketAddress peer_address_{};

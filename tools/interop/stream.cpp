@@ -53,8 +53,7 @@ MpaFrame Stream::answer_call(ConstBytes private_data) {
   peer_.resolve(local_address_of(listener).port());
   peer_.connect(private_data);
   adopt(accept_tcp(listener, peer_.deadline()));
-  if (!socket_)
-    fail_case("a TCP connection", "none within " + ladder::label(peer_.site.patience()));
+  if (!socket_) fail_case("a TCP connection", "none within " + ladder::label(peer_.site.timeout()));
   return expect_frame(MpaFrameKind::kRequest);
 }
 
@@ -175,7 +174,7 @@ std::optional<MpaFrame> Stream::next_frame(MpaFrameKind kind) {
       const Input input = read(deadline);
       if (input == Input::kEnd) return std::nullopt;
       if (input == Input::kNothing)
-        fail_case(wanted, "nothing within " + ladder::label(peer_.site.patience()));
+        fail_case(wanted, "nothing within " + ladder::label(peer_.site.timeout()));
     }
   }
   const ConstBytes bytes = ConstBytes(input_).first(size);
@@ -201,7 +200,7 @@ Ulpdu Stream::next_ulpdu(const std::string& wanted) {
     const Input input = read(deadline);
     if (input == Input::kEnd) fail_case(wanted, kClosed);
     if (input == Input::kNothing)
-      fail_case(wanted, "no whole FPDU within " + ladder::label(peer_.site.patience()));
+      fail_case(wanted, "no whole FPDU within " + ladder::label(peer_.site.timeout()));
   }
   const auto opened = receiving_.open(Bytes(input_).first(size));
   if (!opened) fail_case(wanted, std::string(describe(opened.error())));
@@ -259,7 +258,7 @@ void Stream::expect_end() {
   const Input input = input_.empty() ? read(peer_.deadline()) : Input::kMore;
   if (input == Input::kMore) fail_case(kClosed, fmt::format("{} more bytes", input_.size()));
   if (input == Input::kNothing)
-    fail_case(kClosed, "nothing within " + ladder::label(peer_.site.patience()));
+    fail_case(kClosed, "nothing within " + ladder::label(peer_.site.timeout()));
   peer_.timeline.draw(Timeline::Kind::kPacket, kPeer, "closes the connection");
 }
 

@@ -11,7 +11,7 @@ constexpr size_t kRxBurst = 32;
 constexpr size_t kMaxOutgoing = 512;
 
 // A port that takes nothing for this long is not merely busy.
-constexpr Duration kStallPatience = 200ms;
+constexpr Duration kStallTimeout = 200ms;
 
 std::byte* data_of(rte_mbuf* frame) { return rte_pktmbuf_mtod(frame, std::byte*); }
 
@@ -169,7 +169,7 @@ Instant DpdkLink::maintain(Instant now) {
   drop(expired);
   if (keeps_port() && twin_ != nullptr) twin_->set_carrier(port_.has_carrier());
   stalled_since_ = has_backlog() ? std::min(stalled_since_, now) : kNever;
-  if (has_backlog() && now - stalled_since_ > kStallPatience) drop(outgoing_);
+  if (has_backlog() && now - stalled_since_ > kStallTimeout) drop(outgoing_);
   return next;
 }
 

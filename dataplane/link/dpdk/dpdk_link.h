@@ -49,7 +49,7 @@ class DpdkLink final : public Link {
   void drop(std::vector<rte_mbuf*>& frames) noexcept;
 
   const Port::Config& config_;
-  TapTwin* twin_;
+  TapNetdev* twin_;
   Ethdev& port_;
   uint16_t queue_;
   Counters& counters_;

@@ -29,7 +29,7 @@ constexpr size_t kXdpHeadroom = 256;
 constexpr unsigned kXdpMbufs = 8191;
 constexpr unsigned kMbufCache = 256;
 constexpr uint16_t kDescriptors = 1024;
-constexpr Duration kTrainingPatience = 10s;
+constexpr Duration kTrainingTimeout = 10s;
 
 void check_step(int result, std::string_view action) {
   if (result >= 0) return;
@@ -92,7 +92,7 @@ Ethdev::Ethdev(const std::string& devargs, const std::string& scratch, uint16_t 
     throw;
   }
   // So that a program which starts at once finds the port working, if it can be.
-  const Instant give_up = Clock::now() + (is_memif_ ? 200ms : kTrainingPatience);
+  const Instant give_up = Clock::now() + (is_memif_ ? 200ms : kTrainingTimeout);
   for (maintain(Clock::now()); !is_connected_ && Clock::now() < give_up; maintain(Clock::now())) {
     if (is_memif_ && !(dials_ && is_started_)) break;
     std::this_thread::sleep_for(1ms);

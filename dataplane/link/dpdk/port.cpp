@@ -5,10 +5,11 @@
 namespace softrnic::link::dpdk {
 namespace {
 
-std::unique_ptr<TapTwin> make_twin(const Port::Config& config, Fd tap) {
-  if (tap) return std::make_unique<TapTwin>(std::move(tap));
+std::unique_ptr<TapNetdev> make_twin(const Port::Config& config, Fd tap) {
+  if (tap) return std::make_unique<TapNetdev>(std::move(tap));
   if (config.devargs.empty()) return nullptr;
-  if (::if_nametoindex(config.netdev.c_str()) == 0) return std::make_unique<TapTwin>(config.netdev);
+  if (::if_nametoindex(config.netdev.c_str()) == 0)
+    return std::make_unique<TapNetdev>(config.netdev);
   if (config.devargs.starts_with("net_af_xdp") &&
       config.devargs.find("xdp_prog=") == std::string::npos) {
     fail(EINVAL,

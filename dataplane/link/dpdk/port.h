@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "dataplane/link/dpdk/ethdev.h"
-#include "dataplane/link/tap_twin.h"
+#include "dataplane/link/tap_netdev.h"
 #include "dataplane/wire/path.h"
 
 namespace softrnic::link::dpdk {
@@ -26,7 +26,7 @@ struct Port {
 
   Config config;
   bool has_lasting_twin;
-  std::unique_ptr<TapTwin> twin;
+  std::unique_ptr<TapNetdev> twin;
   Ethdev ethdev;
 };
 

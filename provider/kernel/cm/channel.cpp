@@ -75,7 +75,7 @@ int Channel::write(int fd, ConstBytes data) try {
     return error;
   }
   if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID)
-    reader_.let_settle(fd, Clock::now() + CmReader::kPatience);
+    reader_.let_settle(fd, Clock::now() + CmReader::kSettleTime);
   return execute(command);
 } catch (const std::exception&) {
   return errno_from_current_exception();
@@ -116,9 +116,10 @@ int Channel::take_kernel_event(const Command& command) {
   if (const int error = write_to_kernel(kernel_.get(), command.bytes()); error != 0) return error;
   auto& event = command.response<rdma_ucm_event_resp>();
   const bool is_of_join = event.event == kMulticastJoinEvent || event.event == kMulticastErrorEvent;
-  const auto twin = is_of_join ? handles_of_twins_.end() : handles_of_twins_.find(event.id);
-  event.id = twin != handles_of_twins_.end() ? twin->second : event.id | kKernelsOwn;
-  if (event.event == kAddressErrorEvent && twin != handles_of_twins_.end()) {
+  const auto kernel_id =
+      is_of_join ? handles_by_kernel_id_.end() : handles_by_kernel_id_.find(event.id);
+  event.id = kernel_id != handles_by_kernel_id_.end() ? kernel_id->second : event.id | kKernelsOwn;
+  if (event.event == kAddressErrorEvent && kernel_id != handles_by_kernel_id_.end()) {
     Id& id = ids_.at(event.id);
     id.is_committed = false;
     if (static_cast<int>(event.status) == -ENODEV) log::warn("{}", id.why_not_ours);
@@ -160,19 +161,19 @@ int Channel::on_kernel(uint32_t handle, const Command& command) {
   return error;
 }
 
-int Channel::on_twin(const Id& id, const Command& command) {
-  return id.twin ? on_kernel(*id.twin, command) : EINVAL;
+int Channel::on_kernel_id(const Id& id, const Command& command) {
+  return id.kernel_id ? on_kernel(*id.kernel_id, command) : EINVAL;
 }
 
 int Channel::on_owner(const Id& id, const Command& command) {
-  return id.is_kernels ? on_twin(id, command) : on_ours(command);
+  return id.is_kernels ? on_kernel_id(id, command) : on_ours(command);
 }
 
 // For the commands that answer with events_reported. Once the kernel has acted there is no way
 // back, and ours fails only if the daemon is gone.
 int Channel::on_both(const Id& id, const Command& for_kernel, const Command& for_us) {
-  if (!id.twin) return on_ours(for_us);
-  if (const int error = on_twin(id, for_kernel); error != 0) return error;
+  if (!id.kernel_id) return on_ours(for_us);
+  if (const int error = on_kernel_id(id, for_kernel); error != 0) return error;
   uint32_t& events_reported = for_us.response<rdma_ucm_destroy_id_resp>().events_reported;
   const uint32_t by_kernel = events_reported;
   if (on_ours(for_us) == 0) events_reported += by_kernel;
@@ -188,7 +189,7 @@ int Channel::create(const Command& command) {
 
 int Channel::destroy(uint32_t handle, const Id& id, const Command& command) {
   if (const int error = on_both(id, command, command); error != 0) return error;
-  if (id.twin) handles_of_twins_.erase(*id.twin);
+  if (id.kernel_id) handles_by_kernel_id_.erase(*id.kernel_id);
   ids_.erase(handle);
   return 0;
 }
@@ -207,8 +208,8 @@ int Channel::migrate(const Command& command) {
   const auto found = from->ids_.find(migration.id);
   if (found == from->ids_.end()) return on_ours(for_us);
   if (const int error = on_both(found->second, for_kernel, for_us); error != 0) return error;
-  if (const auto twin = found->second.twin)
-    handles_of_twins_.insert(from->handles_of_twins_.extract(*twin));
+  if (const auto kernel_id = found->second.kernel_id)
+    handles_by_kernel_id_.insert(from->handles_by_kernel_id_.extract(*kernel_id));
   ids_.insert(from->ids_.extract(found));
   return 0;
 }
@@ -218,9 +219,9 @@ int Channel::set_option(Id& id, const Command& command) {
   const auto option = command.as<rdma_ucm_set_option>();
   if (option.level != RDMA_OPTION_ID) return 0;
   const auto* value = reinterpret_cast<const std::byte*>(option.optval);
-  id.recipe.options[option.optname].assign(value, value + option.optlen);
+  id.settings.options[option.optname].assign(value, value + option.optlen);
   // The other side may yet get the id, or be listening for it.
-  if (id.twin) id.is_kernels ? on_ours(command) : on_twin(id, command);
+  if (id.kernel_id) id.is_kernels ? on_ours(command) : on_kernel_id(id, command);
   return 0;
 }
 
@@ -231,8 +232,8 @@ int Channel::place(uint32_t handle, Id& id, const Command& command) {
   const bool is_wildcard = command.source().is_wildcard();
   if (binds(command) && is_wildcard) return bind_wildcard(handle, id, command);
 
-  const auto reason = why_not_ours(id.recipe, command);
-  if (const int error = reason ? make_twin(handle, id) : 0; error != 0) return error;
+  const auto reason = why_not_ours(id.settings, command);
+  if (const int error = reason ? make_kernel_id(handle, id) : 0; error != 0) return error;
   id.is_kernels = reason.has_value();
   id.why_not_ours = reason.value_or("");
   const int error = on_owner(id, command);
@@ -243,13 +244,13 @@ int Channel::place(uint32_t handle, Id& id, const Command& command) {
   return 0;
 }
 
-// The kernel goes first: a twin can be made afresh, but the program's id cannot be unbound.
+// The kernel goes first: a kernel id can be made afresh, but the program's id cannot be unbound.
 int Channel::bind_wildcard(uint32_t handle, Id& id, const Command& command) {
   for (int attempt = 1;; ++attempt) {
-    if (const int error = bind_twin(handle, id, command); error != 0) return error;
+    if (const int error = bind_kernel_id(handle, id, command); error != 0) return error;
     rdma_ucm_query_addr_resp bound{};
     const rdma_ucm_query query{address_of(bound), 0, RDMA_USER_CM_QUERY_ADDR};
-    int error = on_twin(id, Command::of(RDMA_USER_CM_CMD_QUERY, query, sizeof bound));
+    int error = on_kernel_id(id, Command::of(RDMA_USER_CM_CMD_QUERY, query, sizeof bound));
     id.is_kernels = false;
     Command with_port = command.with_source(Address(bytes_of(bound.src_addr)));
     if (error == 0) error = on_ours(with_port);
@@ -257,7 +258,7 @@ int Channel::bind_wildcard(uint32_t handle, Id& id, const Command& command) {
       id.wildcard_bind = std::move(with_port);
       return 0;
     }
-    drop_twin(id);
+    drop_kernel_id(id);
     const bool is_taken = error == EADDRINUSE || error == EADDRNOTAVAIL;
     if (!is_taken || command.source().has_port() || attempt == kPortAttempts) return error;
   }
@@ -270,26 +271,26 @@ int Channel::listen(uint32_t handle, Id& id, const Command& command) {
       return error;
   }
   id.is_kernels = false;
-  if (const int error = on_twin(id, command); error != 0) return error;
+  if (const int error = on_kernel_id(id, command); error != 0) return error;
   const int error = on_ours(command);
   id.is_committed = error == 0;
   if (error != 0 && id.wildcard_bind) {
-    drop_twin(id);  // Nothing else stops it listening.
-    bind_twin(handle, id, *id.wildcard_bind);
+    drop_kernel_id(id);  // Nothing else stops it listening.
+    bind_kernel_id(handle, id, *id.wildcard_bind);
   }
   return error;
 }
 
-int Channel::make_twin(uint32_t handle, Id& id) {
-  if (id.twin) return 0;
+int Channel::make_kernel_id(uint32_t handle, Id& id) {
+  if (id.kernel_id) return 0;
   rdma_ucm_create_id_resp made{};
-  rdma_ucm_create_id creation = id.recipe.creation;
+  rdma_ucm_create_id creation = id.settings.creation;
   creation.response = address_of(made);
   const Command command = Command::of(RDMA_USER_CM_CMD_CREATE_ID, creation, sizeof made);
   if (const int error = write_to_kernel(kernel_.get(), command.bytes()); error != 0) return error;
-  id.twin = made.id;
-  handles_of_twins_[made.id] = handle;
-  for (const auto& [name, value] : id.recipe.options) {
+  id.kernel_id = made.id;
+  handles_by_kernel_id_[made.id] = handle;
+  for (const auto& [name, value] : id.settings.options) {
     const rdma_ucm_set_option option{address_of(value.front()), 0, RDMA_OPTION_ID, name,
                                      static_cast<uint32_t>(value.size())};
     if (const int error = on_kernel(made.id, Command::of(RDMA_USER_CM_CMD_SET_OPTION, option)))
@@ -298,18 +299,18 @@ int Channel::make_twin(uint32_t handle, Id& id) {
   return 0;
 }
 
-int Channel::bind_twin(uint32_t handle, Id& id, const Command& command) {
-  const int error = make_twin(handle, id);
-  return error == 0 ? on_twin(id, command) : error;
+int Channel::bind_kernel_id(uint32_t handle, Id& id, const Command& command) {
+  const int error = make_kernel_id(handle, id);
+  return error == 0 ? on_kernel_id(id, command) : error;
 }
 
-void Channel::drop_twin(Id& id) {
-  if (!id.twin) return;
+void Channel::drop_kernel_id(Id& id) {
+  if (!id.kernel_id) return;
   rdma_ucm_destroy_id_resp destroyed{};
   const rdma_ucm_destroy_id destruction{address_of(destroyed)};
-  on_twin(id, Command::of(RDMA_USER_CM_CMD_DESTROY_ID, destruction, sizeof destroyed));
-  handles_of_twins_.erase(*id.twin);
-  id.twin.reset();
+  on_kernel_id(id, Command::of(RDMA_USER_CM_CMD_DESTROY_ID, destruction, sizeof destroyed));
+  handles_by_kernel_id_.erase(*id.kernel_id);
+  id.kernel_id.reset();
 }
 
 }  // namespace softrnic::provider::kernel_cm

@@ -13,8 +13,9 @@ namespace softrnic::provider::kernel_cm {
 // the kernel's behind one descriptor, which is an epoll set of the two.
 //
 // An id that the program creates is made in the daemon, whose handle the program keeps. It gains a
-// twin in the kernel when it is given an address of the kernel's, or the wildcard. The kernel's
-// connection requests and multicast joins exist only there, and have a flag in their handles.
+// kernel id in the kernel when it is given an address of the kernel's, or the wildcard. The
+// kernel's connection requests and multicast joins exist only there, and have a flag in their
+// handles.
 class Channel final : public File {
  public:
   // Returns the program's descriptor, which is a plain CmFile's if the kernel has no CM.
@@ -30,8 +31,8 @@ class Channel final : public File {
 
  private:
   struct Id {
-    Recipe recipe;
-    std::optional<uint32_t> twin;
+    IdSettings settings;
+    std::optional<uint32_t> kernel_id;
     std::optional<Command> wildcard_bind;  // With the port, if it is bound on both sides.
     bool is_kernels = false;               // Which of the two takes its commands.
     bool has_address = false;              // Not the wildcard: the side is settled for good.
@@ -49,7 +50,7 @@ class Channel final : public File {
   int execute(uint32_t handle, Id& id, const Command& command);
   int on_ours(const Command& command) { return ours_->write(our_fd_, command.bytes()); }
   int on_kernel(uint32_t handle, const Command& command);
-  int on_twin(const Id& id, const Command& command);
+  int on_kernel_id(const Id& id, const Command& command);
   int on_owner(const Id& id, const Command& command);
   int on_both(const Id& id, const Command& for_kernel, const Command& for_us);
 
@@ -61,9 +62,9 @@ class Channel final : public File {
   int bind_wildcard(uint32_t handle, Id& id, const Command& command);
   int listen(uint32_t handle, Id& id, const Command& command);
 
-  int make_twin(uint32_t handle, Id& id);
-  int bind_twin(uint32_t handle, Id& id, const Command& command);
-  void drop_twin(Id& id);
+  int make_kernel_id(uint32_t handle, Id& id);
+  int bind_kernel_id(uint32_t handle, Id& id, const Command& command);
+  void drop_kernel_id(Id& id);
 
   Fd kernel_;
   int our_fd_;  // In the table of descriptors, where a migration looks for it.
@@ -72,7 +73,7 @@ class Channel final : public File {
 
   std::mutex mutex_;  // Never held while waiting for an event.
   std::unordered_map<uint32_t, Id> ids_;
-  std::unordered_map<uint32_t, uint32_t> handles_of_twins_;
+  std::unordered_map<uint32_t, uint32_t> handles_by_kernel_id_;
   bool kernel_goes_first_ = false;
 };
 

@@ -10,12 +10,12 @@ using control::CmCommand;
 using control::Message;
 
 // A channel in the daemon that no program sees.
-class Rehearsal {
+class TrialChannel {
  public:
-  Rehearsal() : channel_(daemon_.call(control::OpenChannel{}).channel) {}
-  Rehearsal(const Rehearsal&) = delete;
-  Rehearsal& operator=(const Rehearsal&) = delete;
-  ~Rehearsal() {
+  TrialChannel() : channel_(daemon_.call(control::OpenChannel{}).channel) {}
+  TrialChannel(const TrialChannel&) = delete;
+  TrialChannel& operator=(const TrialChannel&) = delete;
+  ~TrialChannel() {
     status_of(
         "rdma_cm", [this] { daemon_.call(control::CloseChannel{channel_}); }, Failure::kQuiet);
   }
@@ -26,11 +26,11 @@ class Rehearsal {
     return daemon_.exchange(message);
   }
 
-  uint32_t make_id(const Recipe& recipe) {
-    const Message reply = run(RDMA_USER_CM_CMD_CREATE_ID, bytes_of(recipe.creation));
+  uint32_t make_id(const IdSettings& settings) {
+    const Message reply = run(RDMA_USER_CM_CMD_CREATE_ID, bytes_of(settings.creation));
     const uint32_t id = load_prefix<rdma_ucm_create_id_resp>(reply.tail<CmCommand::Reply>()).id;
     // No other option bears on the route.
-    if (const auto tos = recipe.options.find(RDMA_OPTION_ID_TOS); tos != recipe.options.end()) {
+    if (const auto tos = settings.options.find(RDMA_OPTION_ID_TOS); tos != settings.options.end()) {
       const rdma_ucm_set_option option{0, id, RDMA_OPTION_ID, tos->first, 1};
       run(RDMA_USER_CM_CMD_SET_OPTION, bytes_of(option), tos->second);
     }
@@ -53,13 +53,13 @@ class Rehearsal {
 
 }  // namespace
 
-std::optional<std::string> why_not_ours(const Recipe& recipe, const Command& command) try {
-  Rehearsal rehearsal;
+std::optional<std::string> why_not_ours(const IdSettings& settings, const Command& command) try {
+  TrialChannel channel;
   const Command trial =
-      command.with_source(command.source().without_port()).with_handle(rehearsal.make_id(recipe));
-  rehearsal.run(trial.code(), trial.body());
+      command.with_source(command.source().without_port()).with_handle(channel.make_id(settings));
+  channel.run(trial.code(), trial.body());
   if (trial.code() == RDMA_USER_CM_CMD_RESOLVE_IP || trial.code() == RDMA_USER_CM_CMD_RESOLVE_ADDR)
-    rehearsal.check_resolution();
+    channel.check_resolution();
   return std::nullopt;
 } catch (const Error& error) {
   // An InfiniBand port's GID is no address of any netdev, and has no route.

@@ -8,7 +8,7 @@
 namespace softrnic::provider::kernel_cm {
 
 // What it takes to make an id again, elsewhere.
-struct Recipe {
+struct IdSettings {
   rdma_ucm_create_id creation;
   std::map<uint32_t, std::vector<std::byte>> options;  // Of level RDMA_OPTION_ID, by name.
 };
@@ -16,6 +16,6 @@ struct Recipe {
 // Tries a command that binds or resolves in the daemon, on an id made for the purpose, so that the
 // program's own id and channel bear no trace of a failure. Returns the daemon's reason if the
 // address or route is on none of our devices.
-std::optional<std::string> why_not_ours(const Recipe& recipe, const Command& command);
+std::optional<std::string> why_not_ours(const IdSettings& settings, const Command& command);
 
 }  // namespace softrnic::provider::kernel_cm

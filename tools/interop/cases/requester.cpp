@@ -199,7 +199,7 @@ void add_requester_losses(Cases& cases) {
         qp.send(response[0]);
         qp.lose(response[1]);
         qp.send(response[2]);
-        const auto again = qp.next(peer.site.patience());
+        const auto again = qp.next(peer.site.timeout());
         const size_t done = again && again->psn() == request.psn() ? 0 : 1;  // It may start over.
         const Packet rest = Sender(wire::Service::kRc, {}, {}, request.psn() + done, qp.mtu)
                                 .read(kTesterMemory + done * qp.mtu, (3 - done) * qp.mtu);

@@ -295,7 +295,7 @@ void add_responder_duplicates(Cases& cases) {
     request.reth.length = wire::Be32(2 * qp.mtu);
     qp.send(request);
     Burst rest = qp.theirs.read_response(request, peer.memory(2 * qp.mtu, qp.mtu));
-    const auto first = qp.next(peer.site.patience());
+    const auto first = qp.next(peer.site.timeout());
     if (!first) fail_case(rest[0].label(), "nothing");
     // It may start with a First, or go on as the first response did.
     if (first->bth.opcode ==

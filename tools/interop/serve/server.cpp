@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "control/words.h"
-#include "tools/interop/serve/puppet.h"
+#include "tools/interop/serve/agent.h"
 #include "tools/ladder/labels.h"
 #include "tools/modules.h"
 
@@ -26,14 +26,14 @@ Message failure() try { throw; } catch (const std::exception& error) {
 }
 
 void serve_cases(const Device& device, Channel& channel) {
-  std::optional<Puppet> puppet;
+  std::optional<Agent> agent;
   while (const auto command = channel.receive(Clock::now() + kLongestSilence)) {
     Message answer("ok");
     try {
       if (command->word() == "begin") {
-        answer = puppet.emplace(device, channel.peer_address()).describe();
-      } else if (puppet) {
-        answer = puppet->obey(*command);
+        answer = agent.emplace(device, channel.peer_address()).describe();
+      } else if (agent) {
+        answer = agent->obey(*command);
       } else {
         fail(EPROTO, "no case has begun");
       }

@@ -1,4 +1,4 @@
-#include "dataplane/fault/tap.h"
+#include "dataplane/fault/fault_capture_link.h"
 
 #include "base/log.h"
 #include "dataplane/wire/cm_messages.h"
@@ -48,29 +48,29 @@ bool matches(const FaultRule& rule, const wire::Packet& packet) {
 
 }  // namespace
 
-class Tap::Inlet final : public PacketSink {
+class FaultCaptureLink::Inlet final : public PacketSink {
  public:
-  Inlet(const Tap& tap, PacketSink& sink) : tap_(tap), sink_(sink) {}
+  Inlet(const FaultCaptureLink& link, PacketSink& sink) : fault_link_(link), sink_(sink) {}
 
   void deliver(const wire::Path& arrival, ConstBytes packet) noexcept override {
-    const wire::RunId run = tap_.config_.run;
-    if (tap_.faults_.strikes(Action::kPortDown, run, arrival.device)) return;
-    if (arrival.run != run) tap_.capture(arrival, run, packet);  // Else its sender has.
+    const wire::RunId run = fault_link_.config_.run;
+    if (fault_link_.faults_.strikes(Action::kPortDown, run, arrival.device)) return;
+    if (arrival.run != run) fault_link_.capture(arrival, run, packet);  // Else its sender has.
     sink_.deliver(arrival, packet);
   }
 
  private:
-  const Tap& tap_;
+  const FaultCaptureLink& fault_link_;
   PacketSink& sink_;
 };
 
-size_t Tap::receive(PacketSink& sink) noexcept {
+size_t FaultCaptureLink::receive(PacketSink& sink) noexcept {
   if (!is_active()) return inner_.receive(sink);
   Inlet inlet(*this, sink);
   return inner_.receive(inlet);
 }
 
-bool Tap::may_lose(const wire::Path& path) const noexcept {
+bool FaultCaptureLink::may_lose(const wire::Path& path) const noexcept {
   bool has_rule = false;
   faults_.for_each(config_.run, config_.device, [&](const FaultTable::Entry& entry) {
     has_rule |= entry.rule.is_for_packets();
@@ -78,7 +78,7 @@ bool Tap::may_lose(const wire::Path& path) const noexcept {
   return has_rule || inner_.may_lose(path);
 }
 
-std::byte* Tap::reserve_own(const wire::Path& path, size_t size) noexcept try {
+std::byte* FaultCaptureLink::reserve_own(const wire::Path& path, size_t size) noexcept try {
   const Instant now = Clock::now();
   const bool is_stuck = held_.size() >= kMaxOverdue && next_deadline() < now - kDetour;
   const bool is_short = size <= sizeof(wire::Bth) + sizeof(wire::Aeth);  // An ACK must not wait.
@@ -92,37 +92,37 @@ std::byte* Tap::reserve_own(const wire::Path& path, size_t size) noexcept try {
   return nullptr;
 }
 
-void Tap::commit_own() noexcept try {
+void FaultCaptureLink::commit_own() noexcept try {
   const Instant now = Clock::now();
   wire::Path& path = reserved_.path;
   if (faults_.strikes(Action::kPortDown, path.run, path.device)) return;
-  const Fate fate = decide(now);
-  if (fate.has(Action::kDrop)) return;
-  if (fate.has(Action::kEcn)) path.traffic_class |= wire::Path::kCongested;
-  path.is_corrupt = fate.has(Action::kCorrupt);
-  const Instant due = now + fate.delay + (fate.has(Action::kReorder) ? kDetour : 0s);
-  if (fate.has(Action::kDuplicate)) held_.emplace(due, reserved_);
+  const FaultEffects effects = decide(now);
+  if (effects.has(Action::kDrop)) return;
+  if (effects.has(Action::kEcn)) path.traffic_class |= wire::Path::kCongested;
+  path.is_corrupt = effects.has(Action::kCorrupt);
+  const Instant due = now + effects.delay + (effects.has(Action::kReorder) ? kDetour : 0s);
+  if (effects.has(Action::kDuplicate)) held_.emplace(due, reserved_);
   held_.emplace(due, std::move(reserved_));
 } catch (const std::exception& error) {
   log::error("a packet was lost: {}", error.what());
 }
 
-Fate Tap::decide(Instant now) {
-  Fate fate;
+FaultEffects FaultCaptureLink::decide(Instant now) {
+  FaultEffects effects;
   const auto packet = wire::parse_packet(reserved_.bytes);
-  if (!packet || faults_.is_empty()) return fate;
+  if (!packet || faults_.is_empty()) return effects;
   const uint64_t key = packet->destination().value() * 2 + (packet->info().is_response() ? 1 : 0);
-  const uint64_t occasion = kind_of(*packet) == Kind::kCm
-                                ? occasion_of(uint64_t{cm_attribute_of(*packet)} << 32, {})
-                                : occasion_of(key, packet->psn());
+  const uint64_t packet_id = kind_of(*packet) == Kind::kCm
+                                 ? packet_id_of(uint64_t{cm_attribute_of(*packet)} << 32, {})
+                                 : packet_id_of(key, packet->psn());
   faults_.for_each(reserved_.path.run, reserved_.path.device, [&](FaultTable::Entry& entry) {
-    if (matches(entry.rule, *packet) && entry.hits(occasion))
-      fate.add(entry.rule, reserved_.bytes.size(), now, link_free_at_);
+    if (matches(entry.rule, *packet) && entry.hits(packet_id))
+      effects.add(entry.rule, reserved_.bytes.size(), now, link_free_at_);
   });
-  return fate;
+  return effects;
 }
 
-uint64_t Tap::occasion_of(uint64_t flow_key, wire::Psn psn) {
+uint64_t FaultCaptureLink::packet_id_of(uint64_t flow_key, wire::Psn psn) {
   constexpr uint32_t kRemembered = 4096;  // More than a window.
   Flow& flow = flows_.try_emplace(flow_key, Flow{flows_.size(), psn}).first->second;
   const uint32_t place = wire::Psn(psn - flow.first).value();
@@ -130,7 +130,7 @@ uint64_t Tap::occasion_of(uint64_t flow_key, wire::Psn psn) {
   return flow.number << 40 | uint64_t{flow.attempts[place]++} << 24 | place;
 }
 
-void Tap::release(Instant until) noexcept {
+void FaultCaptureLink::release(Instant until) noexcept {
   for (; !held_.empty() && next_deadline() <= until; held_.erase(held_.begin())) {
     const auto& [path, bytes] = held_.begin()->second;
     std::byte* buffer = inner_.reserve(path, wire::peek_destination(bytes), bytes.size());
@@ -141,7 +141,8 @@ void Tap::release(Instant until) noexcept {
   }
 }
 
-void Tap::capture(const wire::Path& path, wire::RunId run, ConstBytes packet) const noexcept {
+void FaultCaptureLink::capture(const wire::Path& path, wire::RunId run,
+                               ConstBytes packet) const noexcept {
   Capture* file = config_.capture_of ? config_.capture_of(run) : nullptr;
   if (file != nullptr) file->add_packet(path, packet);
 }

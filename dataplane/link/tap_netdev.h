@@ -10,11 +10,11 @@ namespace softrnic::link {
 
 // Stands in Linux for a port that Linux cannot see. All frames but RoCE's pass through it, so that
 // addresses, routes, ARP and TCP are the kernel's own. It lasts as long as this object.
-class TapTwin {
+class TapNetdev {
  public:
   // Throws, with the remedy, if the netdev cannot be made.
-  explicit TapTwin(const std::string& name);
-  explicit TapTwin(Fd made) : fd_(std::move(made)) {}
+  explicit TapNetdev(const std::string& name);
+  explicit TapNetdev(Fd made) : fd_(std::move(made)) {}
 
   int fd() const { return fd_.get(); }
   void set_mac(const wire::MacAddress& mac);

@@ -6,9 +6,9 @@ namespace softrnic::interop {
 
 // The objects of one case, and the verbs that the tester can have called on them. Whatever it asks,
 // requests stay inside one buffer, and packets go to no address but its own.
-class Puppet {
+class Agent {
  public:
-  Puppet(const Device& device, const wire::SocketAddress& tester);
+  Agent(const Device& device, const wire::SocketAddress& tester);
 
   Message describe() const;
   Message obey(const Message& command);
@@ -21,7 +21,7 @@ class Puppet {
   ibv_sge entry_of(const Message& command);
   rdma_cm_id& connection() const;
   void create_connection_qp();
-  Owned<rdma_cm_event> wait_for_event(Duration patience);
+  Owned<rdma_cm_event> wait_for_event(Duration timeout);
 
   Message open_qp(const Message& command);
   Message receive(const Message& command);

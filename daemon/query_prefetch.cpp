@@ -1,4 +1,4 @@
-#include "daemon/foresight.h"
+#include "daemon/query_prefetch.h"
 
 #include <rdma/rdma_user_cm.h>
 
@@ -30,16 +30,17 @@ std::vector<Query> queries_after(cm::EventType event) {
 
 }  // namespace
 
-std::vector<control::CmCommand::Foreseen> foresee_queries(cm::Manager& manager,
-                                                          cm::ChannelId channel, ConstBytes event) {
+std::vector<control::CmCommand::Prefetched> prefetch_queries(cm::Manager& manager,
+                                                             cm::ChannelId channel,
+                                                             ConstBytes event) {
   const auto subject = load_prefix<rdma_ucm_event_resp>(event);
-  std::vector<control::CmCommand::Foreseen> answers;
+  std::vector<control::CmCommand::Prefetched> answers;
   try {
     for (const auto& [code, option] : queries_after(cm::EventType{subject.event})) {
       const rdma_ucm_query query{.id = subject.id, .option = option};  // INIT_QP_ATTR is like it.
       const auto reply = cm::ucma::execute(manager, channel, code, bytes_of(query), Clock::now());
-      control::CmCommand::Foreseen answer{code, subject.id, option,
-                                          static_cast<uint32_t>(reply.bytes.size())};
+      control::CmCommand::Prefetched answer{code, subject.id, option,
+                                            static_cast<uint32_t>(reply.bytes.size())};
       if (answer.size > answer.response.size()) continue;
       std::ranges::copy(reply.bytes, answer.response.begin());
       answers.push_back(answer);

@@ -1,4 +1,4 @@
-#include "tools/interop/serve/puppet.h"
+#include "tools/interop/serve/agent.h"
 
 #include <thread>
 
@@ -15,7 +15,7 @@ unsigned all_access(const Device& device) {
 
 }  // namespace
 
-Puppet::Puppet(const Device& device, const wire::SocketAddress& tester)
+Agent::Agent(const Device& device, const wire::SocketAddress& tester)
     : device_(device),
       tester_(tester),
       pd_(own(ibv_alloc_pd(device.context()), "allocate a PD")),
@@ -29,11 +29,11 @@ Puppet::Puppet(const Device& device, const wire::SocketAddress& tester)
               "create a CQ")),
       channel_(own(rdma_create_event_channel(), "create an event channel")) {}
 
-Owned<ibv_mr> Puppet::register_buffer(ibv_pd& pd, unsigned access) {
+Owned<ibv_mr> Agent::register_buffer(ibv_pd& pd, unsigned access) {
   return own(ibv_reg_mr(&pd, buffer_.data(), kRegionSize, access), "register memory");
 }
 
-Message Puppet::describe() const {
+Message Agent::describe() const {
   return Message("ok")
       .with("address", reinterpret_cast<uintptr_t>(buffer_.data()))
       .with("key", region_->rkey)
@@ -43,26 +43,26 @@ Message Puppet::describe() const {
       .with("stale", stale_key_);
 }
 
-Message Puppet::obey(const Message& command) {
-  static const std::map<std::string, Message (Puppet::*)(const Message&)> verbs{
-      {"open_qp", &Puppet::open_qp},
-      {"receive", &Puppet::receive},
-      {"post", &Puppet::post},
-      {"poll", &Puppet::poll},
-      {"memory", &Puppet::show_memory},
-      {"listen", &Puppet::listen},
-      {"resolve", &Puppet::resolve},
-      {"connect", &Puppet::connect},
-      {"accept", &Puppet::accept},
-      {"reject", &Puppet::reject},
-      {"disconnect", &Puppet::disconnect},
-      {"event", &Puppet::take_event}};
+Message Agent::obey(const Message& command) {
+  static const std::map<std::string, Message (Agent::*)(const Message&)> verbs{
+      {"open_qp", &Agent::open_qp},
+      {"receive", &Agent::receive},
+      {"post", &Agent::post},
+      {"poll", &Agent::poll},
+      {"memory", &Agent::show_memory},
+      {"listen", &Agent::listen},
+      {"resolve", &Agent::resolve},
+      {"connect", &Agent::connect},
+      {"accept", &Agent::accept},
+      {"reject", &Agent::reject},
+      {"disconnect", &Agent::disconnect},
+      {"event", &Agent::take_event}};
   const auto verb = verbs.find(command.word());
   if (verb == verbs.end()) fail(EPROTO, "there is no such command");
   return (this->*verb->second)(command);
 }
 
-ibv_qp_init_attr Puppet::shape_of_qp(ibv_qp_type type) const {
+ibv_qp_init_attr Agent::shape_of_qp(ibv_qp_type type) const {
   return {.send_cq = cq_.get(),
           .recv_cq = cq_.get(),
           .cap = {kQueueDepth, kQueueDepth, 1, 1},
@@ -70,7 +70,7 @@ ibv_qp_init_attr Puppet::shape_of_qp(ibv_qp_type type) const {
           .sq_sig_all = 1};
 }
 
-ibv_ah_attr Puppet::path_to_tester(const Message& command) const {
+ibv_ah_attr Agent::path_to_tester(const Message& command) const {
   const auto gid = device_.find_gid(command.number("v1") != 0);
   if (!gid) fail(EOPNOTSUPP, "its address has no GID of this RoCE version");
   ibv_ah_attr path{
@@ -79,7 +79,7 @@ ibv_ah_attr Puppet::path_to_tester(const Message& command) const {
   return path;
 }
 
-Message Puppet::open_qp(const Message& command) {
+Message Agent::open_qp(const Message& command) {
   const auto type = static_cast<ibv_qp_type>(command.number("type", IBV_QPT_UD));
   const auto small = [&](const char* key, uint8_t most) {
     return static_cast<uint8_t>(command.number(key, most));
@@ -118,19 +118,19 @@ Message Puppet::open_qp(const Message& command) {
   return Message("ok").with("qp", plain_qp_->qp_num);
 }
 
-ibv_qp& Puppet::qp() const {
+ibv_qp& Agent::qp() const {
   ibv_qp* qp = plain_qp_ ? plain_qp_.get() : connection().qp;
   if (qp == nullptr) fail(EPROTO, "there is no QP");
   return *qp;
 }
 
-ibv_sge Puppet::entry_of(const Message& command) {
+ibv_sge Agent::entry_of(const Message& command) {
   const uint64_t offset = command.number("offset", kRegionSize);
   const auto length = static_cast<uint32_t>(command.number("length", kRegionSize - offset));
   return {reinterpret_cast<uintptr_t>(&buffer_[offset]), length, region_->lkey};
 }
 
-Message Puppet::receive(const Message& command) {
+Message Agent::receive(const Message& command) {
   ibv_sge entry = entry_of(command);
   ibv_recv_wr request{.sg_list = &entry, .num_sge = 1};
   ibv_recv_wr* refused = nullptr;
@@ -138,7 +138,7 @@ Message Puppet::receive(const Message& command) {
   return Message("ok");
 }
 
-Message Puppet::post(const Message& command) {
+Message Agent::post(const Message& command) {
   ibv_sge entry = entry_of(command);
   ibv_send_wr request{
       .sg_list = &entry,
@@ -163,7 +163,7 @@ Message Puppet::post(const Message& command) {
   return Message("ok");
 }
 
-Message Puppet::poll(const Message& command) {
+Message Agent::poll(const Message& command) {
   const Instant deadline = Clock::now() + 1ms * command.number("wait", 60'000);
   ibv_wc completion{};
   while (check(ibv_poll_cq(cq_.get(), 1, &completion), "poll the CQ") == 0) {
@@ -177,7 +177,7 @@ Message Puppet::poll(const Message& command) {
   return answer;
 }
 
-Message Puppet::show_memory(const Message& /*command*/) {
+Message Agent::show_memory(const Message& /*command*/) {
   return Message("ok").with("bytes", buffer_);
 }
 

@@ -1,4 +1,4 @@
-#include "dataplane/link/tap_twin.h"
+#include "dataplane/link/tap_netdev.h"
 
 #include <linux/if_tun.h>
 #include <net/if.h>
@@ -7,7 +7,7 @@
 
 namespace softrnic::link {
 
-TapTwin::TapTwin(const std::string& name)
+TapNetdev::TapNetdev(const std::string& name)
     : fd_(::open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC)) {
   if (!fd_) {
     const int code = errno;
@@ -26,14 +26,14 @@ TapTwin::TapTwin(const std::string& name)
   check(result, "create the TAP twin " + name);
 }
 
-void TapTwin::set_mac(const wire::MacAddress& mac) {
+void TapNetdev::set_mac(const wire::MacAddress& mac) {
   ifreq request{};
   request.ifr_hwaddr.sa_family = ARPHRD_ETHER;
   std::memcpy(request.ifr_hwaddr.sa_data, mac.data(), mac.size());
   check(::ioctl(fd(), SIOCSIFHWADDR, &request), "give the TAP twin the port's MAC address");
 }
 
-void TapTwin::set_carrier(bool present) noexcept {
+void TapNetdev::set_carrier(bool present) noexcept {
   const int carrier = present ? 1 : 0;
   if (std::exchange(has_carrier_, present) != present) ::ioctl(fd(), TUNSETCARRIER, &carrier);
 }

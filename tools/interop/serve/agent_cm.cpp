@@ -1,6 +1,6 @@
 // The commands that call librdmacm.
 
-#include "tools/interop/serve/puppet.h"
+#include "tools/interop/serve/agent.h"
 
 namespace softrnic::interop {
 namespace {
@@ -24,25 +24,25 @@ rdma_conn_param parameters_with(const Data& private_data) {
 
 }  // namespace
 
-rdma_cm_id& Puppet::connection() const {
+rdma_cm_id& Agent::connection() const {
   if (connections_.empty()) fail(EPROTO, "there is no connection");
   return *connections_.front();
 }
 
-void Puppet::create_connection_qp() {
+void Agent::create_connection_qp() {
   ibv_qp_init_attr shape = shape_of_qp(connection().qp_type);
   check(rdma_create_qp(&connection(), pd_.get(), &shape), "create a QP");
 }
 
-Owned<rdma_cm_event> Puppet::wait_for_event(Duration patience) {
+Owned<rdma_cm_event> Agent::wait_for_event(Duration timeout) {
   rdma_cm_event* event = nullptr;
-  if (wait_readable(channel_->fd, Clock::now() + patience)) {
+  if (wait_readable(channel_->fd, Clock::now() + timeout)) {
     check(rdma_get_cm_event(channel_.get(), &event), "get a CM event");
   }
   return Owned<rdma_cm_event>(event);
 }
 
-Message Puppet::listen(const Message& command) {
+Message Agent::listen(const Message& command) {
   listener_ = create_id(*channel_, space_of(command));
   wire::SocketAddress address = device_.address();
   check(rdma_bind_addr(listener_.get(), &address.any), "bind a CM id");
@@ -50,7 +50,7 @@ Message Puppet::listen(const Message& command) {
   return Message("ok").with("port", ntohs(rdma_get_src_port(listener_.get())));
 }
 
-Message Puppet::resolve(const Message& command) {
+Message Agent::resolve(const Message& command) {
   connections_.clear();
   connections_.push_back(create_id(*channel_, space_of(command)));
   const auto await = [this](int result, rdma_cm_event_type wanted) {
@@ -67,14 +67,14 @@ Message Puppet::resolve(const Message& command) {
   return Message("ok").with("qp", qp().qp_num);
 }
 
-Message Puppet::connect(const Message& command) {
+Message Agent::connect(const Message& command) {
   const Data private_data = command.bytes("private", UINT8_MAX);
   rdma_conn_param parameters = parameters_with(private_data);
   check(rdma_connect(&connection(), &parameters), "connect");
   return Message("ok");
 }
 
-Message Puppet::accept(const Message& command) {
+Message Agent::accept(const Message& command) {
   const Data private_data = command.bytes("private", UINT8_MAX);
   rdma_conn_param parameters = parameters_with(private_data);
   parameters.qp_num = qp().qp_num;
@@ -82,18 +82,18 @@ Message Puppet::accept(const Message& command) {
   return Message("ok").with("qp", parameters.qp_num);
 }
 
-Message Puppet::reject(const Message& command) {
+Message Agent::reject(const Message& command) {
   const Data private_data = command.bytes("private", UINT8_MAX);
   check(rdma_reject(&connection(), private_data.data(), private_data.size()), "reject");
   return Message("ok");
 }
 
-Message Puppet::disconnect(const Message& /*command*/) {
+Message Agent::disconnect(const Message& /*command*/) {
   check(rdma_disconnect(&connection()), "disconnect");
   return Message("ok");
 }
 
-Message Puppet::take_event(const Message& command) {
+Message Agent::take_event(const Message& command) {
   Owned<rdma_cm_event> event = wait_for_event(1ms * command.number("wait", 60'000));
   if (!event) return Message("ok");
 

@@ -9,10 +9,10 @@ namespace softrnic::iwarp {
 
 // TCP streams that inject faults into what they write, and capture. While there is no rule and no
 // capture they only pass calls on.
-class TappedStreams final : public Poller {
+class FaultCaptureStreams final : public Poller {
  public:
-  TappedStreams(link::FaultTable& faults, link::Capture& capture, wire::RunId run,
-                wire::DeviceId device)
+  FaultCaptureStreams(link::FaultTable& faults, link::Capture& capture, wire::RunId run,
+                      wire::DeviceId device)
       : faults_(faults), capture_(capture), run_(run), device_(device) {}
 
   TcpStreams& tcp() noexcept { return tcp_; }
@@ -24,7 +24,7 @@ class TappedStreams final : public Poller {
   Instant next_deadline() const noexcept { return next_deadline_; }
 
  private:
-  class Tapped;
+  class FaultCaptureStream;
 
   link::FaultTable& faults_;
   link::Capture& capture_;
@@ -33,7 +33,7 @@ class TappedStreams final : public Poller {
   TcpStreams tcp_;
   uint64_t adopted_ = 0;
   Instant link_free_at_;
-  IntrusiveFifo<Tapped> waiting_;
+  IntrusiveFifo<FaultCaptureStream> waiting_;
   Instant next_deadline_ = kNever;
 };
 

@@ -13,7 +13,7 @@ namespace softrnic::link {
 
 // Stands before a link, injects faults into what is sent, and captures. While there is no rule and
 // no capture it only passes calls on.
-class Tap final : public Link {
+class FaultCaptureLink final : public Link {
  public:
   struct Config {
     wire::RunId run = 0;  // 0: each packet's path says whose it is.
@@ -23,14 +23,14 @@ class Tap final : public Link {
     std::function<Capture*(wire::RunId)> capture_of;
   };
 
-  Tap(Link& inner, FaultTable& faults, Config config)
+  FaultCaptureLink(Link& inner, FaultTable& faults, Config config)
       : inner_(inner), faults_(faults), config_(std::move(config)) {}
 
   std::byte* reserve(const wire::Path& path, wire::Qpn destination, size_t size) noexcept override {
-    is_tapping_ = is_active();
-    return is_tapping_ ? reserve_own(path, size) : inner_.reserve(path, destination, size);
+    is_intercepting_ = is_active();
+    return is_intercepting_ ? reserve_own(path, size) : inner_.reserve(path, destination, size);
   }
-  void commit() noexcept override { is_tapping_ ? commit_own() : inner_.commit(); }
+  void commit() noexcept override { is_intercepting_ ? commit_own() : inner_.commit(); }
   void flush() noexcept override {
     if (!held_.empty()) release(Clock::now());
     inner_.flush();
@@ -70,14 +70,14 @@ class Tap final : public Link {
   }
   std::byte* reserve_own(const wire::Path& path, size_t size) noexcept;
   void commit_own() noexcept;
-  Fate decide(Instant now);
-  uint64_t occasion_of(uint64_t flow_key, wire::Psn psn);
+  FaultEffects decide(Instant now);
+  uint64_t packet_id_of(uint64_t flow_key, wire::Psn psn);
   void capture(const wire::Path& path, wire::RunId run, ConstBytes packet) const noexcept;
 
   Link& inner_;
   FaultTable& faults_;
   Config config_;
-  bool is_tapping_ = false;
+  bool is_intercepting_ = false;
   Held reserved_;
   std::multimap<Instant, Held> held_;
   Instant link_free_at_;

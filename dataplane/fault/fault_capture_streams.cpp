@@ -1,13 +1,13 @@
-#include "dataplane/fault/tapped_streams.h"
+#include "dataplane/fault/fault_capture_streams.h"
 
 namespace softrnic::iwarp {
 
 using Action = link::FaultRule::Action;
 
-class TappedStreams::Tapped final : public Stream, private Stream::Listener {
+class FaultCaptureStreams::FaultCaptureStream final : public Stream, private Stream::Listener {
  public:
-  Tapped(TappedStreams& set, Fd socket, uint32_t qp_number)
-      : set_(set), qp_number_(qp_number), occasion_(set.adopted_++ << 40) {
+  FaultCaptureStream(FaultCaptureStreams& set, Fd socket, uint32_t qp_number)
+      : set_(set), qp_number_(qp_number), packet_id_(set.adopted_++ << 40) {
     if (set.capture_) std::tie(sent_, received_) = link::Capture::records_for(socket);
     inner_ = set.tcp_.adopt(std::move(socket));
     inner_->set_listener(*this);
@@ -30,7 +30,7 @@ class TappedStreams::Tapped final : public Stream, private Stream::Listener {
   void shut_down() noexcept override { inner_->shut_down(); }
   void abort() noexcept override { inner_->abort(); }
 
-  FifoHook<Tapped>& hook() noexcept { return hook_; }
+  FifoHook<FaultCaptureStream>& hook() noexcept { return hook_; }
   void resume_if_due(Instant now) noexcept {
     if (now < due_) return wait();
     on_writable();
@@ -58,15 +58,15 @@ class TappedStreams::Tapped final : public Stream, private Stream::Listener {
   // FPDUs that follow one another are delayed together, as on a long wire.
   void decide(size_t size, Instant now) noexcept {
     constexpr Duration kWithinBurst = 200us;
-    fate_ = {};
+    effects_ = {};
     set_.faults_.for_each(set_.run_, set_.device_, [&](link::FaultTable::Entry& entry) {
       const link::FaultRule& rule = entry.rule;
       if (!rule.suits_streams() || (rule.qp != 0 && rule.qp != qp_number_)) return;
       if (rule.action == Action::kDelay && now < last_write_ + kWithinBurst) return;
-      if (entry.hits(occasion_)) fate_.add(rule, size, now, set_.link_free_at_);
+      if (entry.hits(packet_id_)) effects_.add(rule, size, now, set_.link_free_at_);
     });
-    ++occasion_;
-    due_ = now + fate_.delay;
+    ++packet_id_;
+    due_ = now + effects_.delay;
   }
 
   Transfer write_with_faults(ConstBytes from) noexcept {
@@ -78,14 +78,14 @@ class TappedStreams::Tapped final : public Stream, private Stream::Listener {
       wait();
       return {};
     }
-    if (fate_.has(Action::kReset)) {
+    if (effects_.has(Action::kReset)) {
       abort();
       return {0, Status::kBroken};
     }
     constexpr size_t kBeforeCrc = 5;
-    if (fate_.has(Action::kCorrupt) && from.size() >= kBeforeCrc) {
+    if (effects_.has(Action::kCorrupt) && from.size() >= kBeforeCrc) {
       const_cast<std::byte&>(from[from.size() - kBeforeCrc]) ^= std::byte{1};  // The writer's copy.
-      fate_ = {};
+      effects_ = {};
     }
     const Transfer done = pass_on(from);
     is_decided_ = done.size < from.size();
@@ -93,28 +93,28 @@ class TappedStreams::Tapped final : public Stream, private Stream::Listener {
     return done;
   }
 
-  TappedStreams& set_;
+  FaultCaptureStreams& set_;
   uint32_t qp_number_;
-  uint64_t occasion_;
+  uint64_t packet_id_;
   std::unique_ptr<Stream> inner_;
   link::CaptureRecord sent_;
   link::CaptureRecord received_;
   bool is_decided_ = false;  // For the FPDU that is being written.
-  link::Fate fate_;
+  link::FaultEffects effects_;
   Instant due_;
   Instant last_write_;
-  FifoHook<Tapped> hook_{this};
+  FifoHook<FaultCaptureStream> hook_{this};
 };
 
-std::unique_ptr<Stream> TappedStreams::adopt(Fd socket, uint32_t qp_number) {
-  return std::make_unique<Tapped>(*this, std::move(socket), qp_number);
+std::unique_ptr<Stream> FaultCaptureStreams::adopt(Fd socket, uint32_t qp_number) {
+  return std::make_unique<FaultCaptureStream>(*this, std::move(socket), qp_number);
 }
 
-void TappedStreams::poll() noexcept {
+void FaultCaptureStreams::poll() noexcept {
   tcp_.poll();
   if (next_deadline_ == kNever || Clock::now() < next_deadline_) return;
   next_deadline_ = kNever;
-  IntrusiveFifo<Tapped> waited;
+  IntrusiveFifo<FaultCaptureStream> waited;
   while (!waiting_.empty()) waited.push(waiting_.pop()->hook());
   for (const Instant now = Clock::now(); !waited.empty();) waited.pop()->resume_if_due(now);
 }

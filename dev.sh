@@ -12,7 +12,7 @@ usage: ./dev.sh COMMAND
   test [--all]   unit, simulator, host-only and namespace tests; --all adds the reference VM,
                  sanitizers, fuzzing and packaging
   test --conda   conda-forge's current rdma-core, UCX and Open MPI; needs micromamba
-  soak [KILLS]   SIGKILLs programs, daemons and pumps at random moments, 1000 times by default
+  soak [ROUNDS]  kills and stops programs, daemons and pumps, and remaps their memory; 1000 by default
   fuzz [SECONDS] runs each fuzzer so long, 600 by default
   lint           clang-format, clang-tidy, shellcheck, flake8 and mypy
   bench [ARG]... measures softrnic against TCP (bench --help says more)
@@ -21,10 +21,11 @@ END
 
 build_packages=(build-essential cmake ninja-build pkg-config libibverbs-dev librdmacm-dev libdpdk-dev
   libisal-dev libmnl-dev libcli11-dev libtomlplusplus-dev libfmt-dev nlohmann-json3-dev libgtest-dev
-  libgmock-dev libbenchmark-dev libpcap-dev zlib1g-dev)
+  libgmock-dev libbenchmark-dev libpcap-dev zlib1g-dev valgrind)
 demo_packages=(ibverbs-utils rdmacm-utils perftest iproute2 ethtool)
 test_packages=(python3-pytest python3-pyverbs infiniband-diags nftables tcpdump tshark qperf fio procps
-  ucx-utils libfabric-bin openmpi-bin libopenmpi-dev tgt qemu-utils qemu-block-extra)
+  ucx-utils libfabric-bin openmpi-bin libopenmpi-dev tgt qemu-utils qemu-block-extra libjemalloc2 clang-19
+  libclang-rt-19-dev)
 vm_packages=(qemu-system-x86 cpio kmod zstd xz-utils)
 slow_test_packages=("${vm_packages[@]}" clang-19 libclang-rt-19-dev llvm-19 git file debootstrap groff-base)
 lint_packages=(clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck flake8 mypy git

@@ -1,21 +1,27 @@
 #include "base/event_token.h"
 
-#include <tuple>
+#include <sys/un.h>
 
 namespace softrnic {
 
-EventToken::EventToken() { std::tie(reader_, writer_) = socket_pair(SOCK_STREAM); }
-
-void EventToken::renew() noexcept {
+bool EventTokens::add(int writer) noexcept {
   const char token = 0;
-  if (sys::send(writer_.get(), &token, 1, MSG_DONTWAIT) != 1) return;
-  withdraw();  // The old token goes only now, so that the descriptor never looks empty.
-  present_ = true;
+  if (sys::send(writer, &token, 1, MSG_DONTWAIT) == 1) ++count_;
+  return count_ > 0;
 }
 
-void EventToken::withdraw() noexcept {
-  char token = 0;
-  if (std::exchange(present_, false)) sys::recv(reader_.get(), &token, 1, MSG_DONTWAIT);
+void EventTokens::reduce_to(size_t count, int reader) noexcept {
+  for (char token = 0; count_ > count; --count_) sys::recv(reader, &token, 1, MSG_DONTWAIT);
+}
+
+Fd make_token_socket() {
+  Fd socket(check(sys::socket(AF_UNIX, SOCK_DGRAM), "create an event channel"));
+  sockaddr_un name{.sun_family = AF_UNIX};
+  socklen_t size = sizeof name;
+  check(::syscall(SYS_bind, socket.get(), &name, sizeof name.sun_family), "name an event channel");
+  check(::syscall(SYS_getsockname, socket.get(), &name, &size), "name an event channel");
+  check(sys::connect(socket.get(), &name, size), "connect an event channel");
+  return socket;
 }
 
 int wait_for_token(int reader) {

@@ -1,30 +1,31 @@
 #pragma once
 
+// An event channel's descriptor is a socket that holds a token, one byte, while events wait. The
+// events themselves stay with the channel's owner, who can then withdraw or move them, which a pipe
+// would not allow.
+
 #include "base/fd.h"
 
 namespace softrnic {
 
-// Makes a descriptor readable exactly while an event queue is not empty. The events themselves
-// stay with the queue's owner, who can then withdraw or move them, which a pipe would not allow.
-class EventToken {
+// Counts the tokens in one such socket. One thread at a time uses it.
+class EventTokens {
  public:
-  EventToken();
-
-  // A descriptor for the program, which may close it, poll it and make it non-blocking.
-  Fd make_reader() const { return duplicate(reader_.get()); }
-
-  // Call for every event: replacing the token wakes edge-triggered pollers.
-  void renew() noexcept;
-  void withdraw() noexcept;
+  // Call it for every event: a new token wakes edge-triggered pollers. False if the socket has no
+  // token and the kernel had no memory for one.
+  [[nodiscard]] bool add(int writer) noexcept;
+  // Takes tokens out until at most so many are left.
+  void reduce_to(size_t count, int reader) noexcept;
 
  private:
-  Fd reader_;
-  Fd writer_;
-  bool present_ = false;
+  size_t count_ = 0;
 };
 
+// A socket that is connected to itself, so that one descriptor is both the writer and the reader.
+Fd make_token_socket();
+
 // Waits on a reader the way a read() would: it honours O_NONBLOCK and SA_RESTART, and is a
-// cancellation point. Returns 0 or an errno value, ENODEV when the queue's owner is gone.
+// cancellation point. Returns 0 or an errno value, ENODEV when the channel's owner is gone.
 int wait_for_token(int reader);
 
 }  // namespace softrnic

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <sys/stat.h>
 #include <array>
 #include <utility>
 
 #include "base/error.h"
+#include "base/private_fds.h"
 #include "base/syscalls.h"
 
 namespace softrnic {
@@ -27,13 +29,25 @@ class Fd {
   int get() const noexcept { return fd_; }
   int release() noexcept { return std::exchange(fd_, -1); }
   void reset(int fd = -1) noexcept {
-    if (fd_ >= 0) sys::close(fd_);
+    if (fd_ >= 0) {
+      private_fds::forget(fd_);
+      sys::close(fd_);
+    }
     fd_ = fd;
   }
 
  private:
   int fd_ = -1;
 };
+
+// For a descriptor that stays open in a program which knows nothing of it. Its number may change.
+inline Fd make_private(Fd fd) noexcept { return Fd(private_fds::adopt(fd.release())); }
+
+// Tells one socket from another that has since been given its number. 0 if there is none.
+inline ino_t inode_of(int socket) noexcept {
+  struct stat status{};
+  return ::syscall(SYS_fstat, socket, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
 
 inline Fd duplicate(int fd) {
   return Fd(check(::fcntl(fd, F_DUPFD_CLOEXEC, 0), "duplicate a descriptor"));

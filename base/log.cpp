@@ -9,6 +9,8 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "base/keep_errno.h"
+#include "base/no_wait.h"
 #include "base/syscalls.h"
 #include "base/time.h"
 
@@ -35,15 +37,20 @@ bool within_rate_limit() noexcept {
 
 void write_line(int fd, fmt::string_view format, fmt::format_args args) noexcept try {
   constexpr std::string_view kPrefix = "softrnic: ";
-  const int saved_errno = errno;
+  const KeepErrno keep_errno;
   std::array<char, 1024> line{};
   char* end = std::ranges::copy(kPrefix, line.data()).out;
   end = fmt::vformat_to_n(end, line.size() - kPrefix.size() - 1, format, args).out;
   *end++ = '\n';
   sys::write(fd, line.data(), end - line.data());
-  errno = saved_errno;
 } catch (const std::exception&) {
   sys::write(fd, format.data(), format.size());
+}
+
+bool has_room(int fd) noexcept {
+  const KeepErrno keep_errno;
+  std::array<pollfd, 1> room{{{fd, POLLOUT}}};
+  return sys::poll_until(room, {}) == 1;
 }
 
 }  // namespace
@@ -55,12 +62,19 @@ bool enabled(Level level) noexcept {
 
 void write(Level level, fmt::string_view format, fmt::format_args args) noexcept {
   if (level <= Level::kWarn && !enabled(Level::kInfo) && !within_rate_limit()) return;
+  static std::atomic<unsigned> dropped_lines;
+  if (NoWait::is_active() && !has_room(STDERR_FILENO)) {
+    ++dropped_lines;
+    return;
+  }
+  if (const unsigned count = dropped_lines.exchange(0); count > 0)
+    write_line(STDERR_FILENO, "{} lines were dropped: stderr was full",
+               fmt::make_format_args(count));
   write_line(STDERR_FILENO, format, args);
 }
 
 void warn_at(int fd, std::string_view line) noexcept {
-  std::array<pollfd, 1> room{{{fd, POLLOUT}}};
-  if (!within_rate_limit() || sys::poll_until(room, {}) != 1) return;
+  if (!within_rate_limit() || !has_room(fd)) return;
   write_line(fd, "{}", fmt::make_format_args(line));
 }
 

@@ -13,7 +13,8 @@ enum class Level : uint8_t { kOff, kError, kWarn, kInfo, kDebug, kTrace };
 
 bool enabled(Level level) noexcept;
 
-// Writes one line to stderr without allocating. Errors and warnings are rate-limited.
+// Writes one line to stderr without allocating. Errors and warnings are rate-limited. In a thread
+// that must not wait, a line that stderr has no room for is dropped, and the next line says so.
 void write(Level level, fmt::string_view format, fmt::format_args args) noexcept;
 
 // A warning for another process, whose stderr this is. It is dropped if that would block.

@@ -15,10 +15,20 @@
 
 namespace softrnic {
 
-void unpin_thread(int avoided_cpu) noexcept {
+cpu_set_t cpus_of_thread() noexcept {
+  cpu_set_t cpus = all_cpus();
+  ::sched_getaffinity(0, sizeof cpus, &cpus);
+  return cpus;
+}
+
+cpu_set_t all_cpus() noexcept {
   cpu_set_t cpus;
   std::memset(&cpus, 0xff, sizeof cpus);
-  if (avoided_cpu != kNoCpu) CPU_CLR(avoided_cpu, &cpus);
+  return cpus;
+}
+
+void run_on(cpu_set_t cpus, int avoided_cpu) noexcept {
+  if (avoided_cpu != kNoCpu && CPU_COUNT(&cpus) > 1) CPU_CLR(avoided_cpu, &cpus);
   ::sched_setaffinity(0, sizeof cpus, &cpus);
 }
 

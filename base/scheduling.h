@@ -1,9 +1,12 @@
 #pragma once
 
+#include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
+#include <mutex>
 
 #include "base/time.h"
 
@@ -11,8 +14,11 @@ namespace softrnic {
 
 inline constexpr int kNoCpu = -1;
 
-// Lets the calling thread run on any CPU but that one, whatever it has inherited.
-void unpin_thread(int avoided_cpu = kNoCpu) noexcept;
+cpu_set_t cpus_of_thread() noexcept;
+cpu_set_t all_cpus() noexcept;
+// Lets the calling thread run on these CPUs. It keeps off `avoided_cpu`, unless that is the only
+// one.
+void run_on(cpu_set_t cpus, int avoided_cpu = kNoCpu) noexcept;
 
 // For a thread that sleeps often and must then run at once, though others spin on every core.
 void ask_for_prompt_wakeups() noexcept;
@@ -29,6 +35,25 @@ class SignalsBlocked {
  private:
   sigset_t before_{};
 };
+
+// Keeps pthread_cancel() from ending the thread in a call that we make under a lock.
+class Uncancellable {
+ public:
+  Uncancellable() noexcept { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  Uncancellable(const Uncancellable&) = delete;
+  Uncancellable& operator=(const Uncancellable&) = delete;
+  ~Uncancellable() { ::pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
+};
+
+// The result is false if the mutex was still held at `give_up`.
+inline std::unique_lock<std::mutex> lock_until(std::mutex& mutex, Instant give_up) noexcept {
+  std::unique_lock lock(mutex, std::try_to_lock);
+  while (!lock && Clock::now() < give_up && !lock.try_lock()) ::sched_yield();
+  return lock;
+}
 
 // Yielding is the cheapest way to wait for a thread that may need our core. But a yield to one that
 // only spins costs a whole time slice, after which it is better to sleep for a while.

@@ -6,9 +6,12 @@ add_executable(tcp_connection_rate tcp_connection_rate.cpp)
 target_link_libraries(tcp_connection_rate PRIVATE softrnic::wire)
 add_executable(footprint footprint.cpp)
 target_link_libraries(footprint PRIVATE softrnic::base PkgConfig::ibverbs)
+add_executable(thread_rate thread_rate.cpp)
+target_link_libraries(thread_rate PRIVATE softrnic::base PkgConfig::ibverbs)
 add_executable(parts parts.cpp)
 target_link_libraries(parts PRIVATE softrnic::ring softrnic::roce benchmark::benchmark_main)
-add_custom_target(benchmarks DEPENDS product connection_rate tcp_connection_rate footprint parts)
+add_custom_target(benchmarks DEPENDS product connection_rate tcp_connection_rate footprint parts
+                                     thread_rate)
 
 if(SOFTRNIC_DPDK)
   add_executable(bare_dpdk bare_dpdk.cpp)

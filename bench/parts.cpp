@@ -3,6 +3,7 @@
 #include <benchmark/benchmark.h>
 
 #include "dataplane/link/ring/ring_link.h"
+#include "dataplane/link/ring/slot_lifecycle.h"
 #include "dataplane/roce/engine.h"
 #include "dataplane/wire/crc.h"
 #include "dataplane/wire/frame.h"
@@ -48,13 +49,15 @@ void mpa_crc(benchmark::State& state) {
 BENCHMARK(mpa_crc)->Arg(1448)->Arg(4096);
 
 void through_a_ring(benchmark::State& state) {
-  const auto ring = std::make_unique<link::Ring>();
-  link::RingWriter writer(*ring);
+  const link::FabricMemory memory(link::FabricMemory::create_file());
+  link::RingHeader header{};
+  link::ChunkPool pool(memory, 1);
+  link::RingWriter writer(header, 1, pool, link::RingLink::kEngineRingSize);
+  link::RingReader reader(header, memory);
   repeat(state, [&](std::byte* buffer, size_t size) {
     std::memcpy(writer.reserve({}, size), buffer, size);
     writer.commit();
     writer.publish();
-    link::RingReader reader(*ring);
     std::memcpy(buffer, reader.next().data(), size);
     return reader.finish();
   });
@@ -83,8 +86,9 @@ void connect_to_itself(roce::Engine& engine, queue::WorkQueues& qp) {
 
 // Both ends of a WRITE of one packet, in bursts of 32, and the ring between them.
 void engine_per_packet(benchmark::State& state) {
-  auto memory = link::FabricMemory::create();
-  link::RingLink rings(memory, 1, memory.open_slot(1));
+  const link::FabricMemory memory(link::FabricMemory::create_file());
+  link::RingLink rings(memory, 1, open_slot(memory, 1));
+  memory.set_owner(1, 1);
   Deaf observer;
   queue::CompletionQueue cq({.depth = 1});
   roce::Engine engine(1, rings, rings.counters(), observer, 1);

@@ -81,6 +81,10 @@ def rdma_connections(path: Path) -> float:
     return float(json.loads(output_of(*path.client, 'connection_rate', '2000'))['per_second'])
 
 
+def rdma_megamessages_of_threads(path: Path, threads: int) -> float:
+    return float(output_of(*path.client, 'thread_rate', str(threads)))
+
+
 def tcp_connections(path: Path) -> float:
     return float(output_of(*path.client, 'tcp_connection_rate'))
 

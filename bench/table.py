@@ -72,6 +72,8 @@ def host_only() -> Iterator[Comparison]:
                    host.itself('one QP', programs.rdma_gigabits), 0.7)
     yield host.row('ib_write_bw, 10 pairs', lambda path: sum(programs.rdma_gigabits_at_once(path, 10)),
                    host.itself('one pair', programs.rdma_gigabits))
+    yield host.row('8 B WRITEs, two threads', lambda path: programs.rdma_megamessages_of_threads(path, 2), Baseline(
+        'one thread', 'M/s', lambda path: programs.rdma_megamessages_of_threads(host.devices(path), 1)), 1.7)
     yield host.row('connections', programs.rdma_connections, Baseline('TCP', '/s', programs.tcp_connections))
 
 

@@ -3,4 +3,6 @@ softrnic_layer(cm
           ib/parameters.cpp ib/state.cpp ib/transport.cpp ib/transport_receive.cpp
           mpa/responder.cpp mpa/transport.cpp
           ucma/abi.cpp ucma/commands.cpp
-  USES softrnic::limits softrnic::netdev_map)
+  USES softrnic::limits softrnic::netdev_map softrnic::ucma_command)
+
+add_subdirectory(ucma)

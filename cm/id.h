@@ -43,9 +43,9 @@ struct Id {
   std::vector<Handle> joins;
 
   bool has_connection() const { return state == State::kCalling || state == State::kCalled; }
-  bool is_iwarp() const { return route && route->is_iwarp; }
+  bool runs_on_tcp() const { return route && traits_of(route->transport).runs_on_tcp; }
   bool has_path() const {
-    return (state == State::kRouteResolved || has_connection()) && !is_iwarp();
+    return (state == State::kRouteResolved || has_connection()) && !runs_on_tcp();
   }
 };
 

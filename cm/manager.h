@@ -31,7 +31,7 @@ class Manager final : private Transport::Client {
   void add_iwarp(Transport& iwarp);
 
   ChannelId open_channel(netdev::View view, Channel::Signal signal, Channel::Remark remark = {},
-                         wire::RunId run = 0, ProcessId process = 0);
+                         wire::Mark mark = 0, ProcessId process = 0);
   void close_channel(ChannelId channel, Instant now);
   bool has_events(ChannelId channel) const { return !channels_.at(channel).is_empty(); }
   std::optional<Delivery> take_event(ChannelId channel);
@@ -93,14 +93,14 @@ class Manager final : private Transport::Client {
 
   Result<Handle, Transport::Refusal> on_call(const Call& call) override;
   void on_event(Handle id, Event event) override;
-  wire::RunId run_of(Handle id) const override { return channels_.at(ids_.at(id).channel).run(); }
+  wire::Mark mark_of(Handle id) const override { return channels_.at(ids_.at(id).channel).mark(); }
   void on_remark(Handle listener, std::string_view line) override;
 
   const netdev::View& view_of(const Id& id) const { return channels_.at(id.channel).view(); }
   // Those of its view that an id could use with such an address.
   netdev::View devices_for(const Id& id, const Address& address) const;
   netdev::View iwarp_devices_at(const Id& id) const;
-  Transport& transport_of(const Id& id) const { return id.is_iwarp() ? *iwarp_ : roce_; }
+  Transport& transport_of(const Id& id) const { return id.runs_on_tcp() ? *iwarp_ : roce_; }
   void take_port(Id& id, const Address& address);
   // Lets go of its port and its connection.
   void withdraw(Id& id, Instant now);

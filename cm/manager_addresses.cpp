@@ -41,8 +41,9 @@ Gid real_destination(const Address& destination) {
 netdev::View Manager::devices_for(const Id& id, const Address& address) const {
   netdev::View devices = view_of(id);
   if (id.port_space != PortSpace::kTcp || id.qp_type != IBV_QPT_RC || address.family == AF_IB) {
-    std::erase_if(devices,
-                  [this](wire::DeviceId device) { return resolver_.traits_of(device).is_iwarp; });
+    std::erase_if(devices, [this](wire::DeviceId device) {
+      return !traits_of(resolver_.traits_of(device).transport).has_datagrams;
+    });
   }
   return devices;
 }
@@ -50,7 +51,7 @@ netdev::View Manager::devices_for(const Id& id, const Address& address) const {
 netdev::View Manager::iwarp_devices_at(const Id& id) const {
   netdev::View devices = devices_for(id, id.local);
   std::erase_if(devices, [&](wire::DeviceId device) {
-    if (!resolver_.traits_of(device).is_iwarp) return true;
+    if (!traits_of(resolver_.traits_of(device).transport).runs_on_tcp) return true;
     try {
       if (!id.local.is_wildcard()) resolver_.locate({device}, {id.local.ip, id.local.scope});
       return false;
@@ -95,7 +96,7 @@ void Manager::listen(Id& id, uint32_t backlog) {
   ports_.check_sole_owner(id);
   if (const netdev::View devices = iwarp_devices_at(id); !devices.empty()) {
     iwarp_->listen(id.handle, {id.local, id.own_family_only.value_or(false), id.tos.value_or(0),
-                               devices, run_of(id.handle)});
+                               devices, mark_of(id.handle)});
   }
   id.backlog = backlog == 0 ? kMaxBacklog : std::min(backlog, kMaxBacklog);
   id.state = kListening;

@@ -30,7 +30,7 @@ Fd start_daemon(const FabricDirectory& directory, const FabricDirectory::Claim& 
 }  // namespace
 
 std::unique_ptr<Client> Client::join(const FabricDirectory& directory, const std::string& specs,
-                                     const std::string& command, wire::RunId run) {
+                                     const std::string& command, link::RunId run) {
   int starts = 0;
   for (const Instant give_up = Clock::now() + kDaemonTimeout; Clock::now() < give_up;) {
     Fd socket = directory.connect();
@@ -55,8 +55,20 @@ std::unique_ptr<Client> Client::visit(const FabricDirectory& directory) {
   return client;
 }
 
+Client::Client(Fd socket)
+    : socket_(make_private(std::move(socket))), inode_(inode_of(socket_.get())) {}
+
+Client::~Client() {
+  if (!owns_socket()) socket_.release();
+}
+
+bool Client::finds_daemon_gone() const {
+  std::array<pollfd, 1> hang_up{{{socket_.get(), POLLRDHUP}}};
+  return has_lost_daemon() || sys::poll_until(hang_up, {}) == 1;
+}
+
 bool Client::introduce(const Join& join, std::string_view specs) {
-  if (!socket_ || !send(socket_, Message::of(join, bytes_of_text(specs)))) return false;
+  if (!socket_ || send(socket_, Message::of(join, bytes_of_text(specs))) != 0) return false;
   const auto reply = receive(socket_);
   if (!reply) return false;
   // A daemon that was started in vain cleans up before it hangs up.
@@ -67,14 +79,16 @@ bool Client::introduce(const Join& join, std::string_view specs) {
 }
 
 void Client::leave() {
-  if (send(socket_, Message::of(Leave{}))) is_readable(socket_, kDaemonTimeout);
+  if (send(socket_, Message::of(Leave{})) == 0) is_readable(socket_, kDaemonTimeout);
 }
 
 Message Client::exchange(const Message& request) {
   const std::lock_guard lock(mutex_);
-  const bool is_sent = send(socket_, request);
-  if (is_sent) look_briefly(socket_.get());
-  auto reply = is_sent ? receive(socket_) : std::nullopt;
+  const int error = owns_socket() ? send(socket_, request) : EPIPE;
+  if (error != 0 && !is_hang_up(error))
+    fail(error, "cannot send a request to the daemon: {}", describe_errno(error));
+  if (error == 0) look_briefly(socket_.get());
+  auto reply = error == 0 ? receive(socket_) : std::nullopt;
   has_lost_daemon_ = !reply;
   if (!reply) fail(ENODEV, "the daemon is gone");
   reply->throw_if_failure();

@@ -25,11 +25,14 @@ class Client {
  public:
   // Starts the daemon, as `command`, if there is none.
   static std::unique_ptr<Client> join(const FabricDirectory& directory, const std::string& specs,
-                                      const std::string& command, wire::RunId run = 0);
+                                      const std::string& command, link::RunId run = 0);
   // Without devices of its own. Null if no daemon is running.
   static std::unique_ptr<Client> visit(const FabricDirectory& directory);
 
-  explicit Client(Fd socket) : socket_(std::move(socket)) {}
+  explicit Client(Fd socket);
+  Client(const Client&) = delete;
+  Client& operator=(const Client&) = delete;
+  ~Client();
 
   // The folder that stands in for / in the paths of RDMA devices.
   const std::string& root() const { return root_; }
@@ -44,16 +47,19 @@ class Client {
   // Returns when the devices, and the daemon too, are gone if nobody else needs them.
   void leave();
 
-  bool has_lost_daemon() const { return has_lost_daemon_; }
-
-  // For a forked child, which must leave its parent's conversation alone.
-  void abandon() noexcept { socket_.reset(); }
+  // Also if the program has closed our socket with a system call of its own.
+  bool has_lost_daemon() const { return has_lost_daemon_ || !owns_socket(); }
+  // Looks for itself, without a request.
+  bool finds_daemon_gone() const;
 
  private:
   // False if the daemon was on its way out.
   bool introduce(const Join& join, std::string_view specs);
 
+  bool owns_socket() const { return inode_of(socket_.get()) == inode_; }
+
   Fd socket_;
+  ino_t inode_;
   std::mutex mutex_;
   std::string root_;
   std::atomic<bool> has_lost_daemon_ = false;

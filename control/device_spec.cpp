@@ -157,14 +157,15 @@ void DeviceSpec::finish() {
     fail(EINVAL, "devargs needs one netdev=NAME before it, to name the port's TAP twin");
   }
   if (link == Link::kDpdk && netdevs.empty()) fail(EINVAL, "link=dpdk needs netdev=NAME");
-  if ((is_exclusive || queues > 1) && (link != Link::kDpdk || is_iwarp())) {
+  if ((is_exclusive || queues > 1) && (link != Link::kDpdk || traits().runs_on_tcp)) {
     fail(EINVAL, "exclusive and queues are for RoCE with link=dpdk: add that, or leave them out");
   }
   if (is_exclusive && (queues > 1 || netdevs.size() > 1)) {
     fail(EINVAL, "an exclusive device has one port with one queue: leave out the others");
   }
-  if (is_iwarp() && roce != Roce::kV2) fail(EINVAL, "roce is not for iWARP: leave it out");
-  if (!is_iwarp() && mpa != wire::MpaSettings{}) {
+  if (traits().runs_on_tcp && roce != Roce::kV2)
+    fail(EINVAL, "roce is not for iWARP: leave it out");
+  if (!traits().runs_on_tcp && mpa != wire::MpaSettings{}) {
     fail(EINVAL, "mpa, crc, markers and rtr are for iWARP: add transport=iwarp");
   }
   if (roce != Roce::kV2 && !netdevs.empty() && link != Link::kDpdk) {
@@ -174,7 +175,7 @@ void DeviceSpec::finish() {
     fail(EINVAL, "addr is for the TAP twin of a devargs port: give a netdev its address with `ip`");
   }
   if (name.empty()) {
-    name = (is_iwarp() ? "iwarp" : "roce") + (netdevs.empty() ? "0" : "_" + netdevs.front());
+    name = std::string(traits().name) + (netdevs.empty() ? "0" : "_" + netdevs.front());
   }
   check_name(name);
 }
@@ -187,7 +188,7 @@ std::optional<std::string> DeviceSpec::contested_netdev(const DeviceSpec& other)
 
 std::string DeviceSpec::to_string() const {
   std::string text = "name=" + name;
-  if (is_iwarp()) text += ",transport=iwarp";
+  if (transport != Transport::kRoce) text += fmt::format(",transport={}", traits().name);
   for (const std::string& netdev : netdevs) text += ",netdev=" + netdev;
   if (link == Link::kDpdk) text += ",link=dpdk";
   if (roce != Roce::kV2)

@@ -7,6 +7,7 @@
 #include "control/profile.h"
 #include "dataplane/wire/gid.h"
 #include "dataplane/wire/mpa_setup.h"
+#include "dataplane/wire/transport.h"
 
 namespace softrnic::control {
 
@@ -15,7 +16,7 @@ inline constexpr size_t kMaxQueues = 16;
 
 // A device as a user asks for it. What is wrong with one throws EINVAL, with the remedy.
 struct DeviceSpec {
-  enum class Transport : uint8_t { kRoce, kIwarp };
+  using Transport = wire::Transport;
   enum class Link : uint8_t { kSocket, kDpdk };
   enum class Roce : uint8_t { kV2, kV1, kBoth };
   struct Prefix {
@@ -44,7 +45,7 @@ struct DeviceSpec {
   void set(std::string_view key, std::string_view value);
   void finish();
 
-  bool is_iwarp() const { return transport == Transport::kIwarp; }
+  const wire::TransportTraits& traits() const { return wire::traits_of(transport); }
   // A netdev that both name, if they cannot share it. RoCE and iWARP can, but not a TAP twin.
   std::optional<std::string> contested_netdev(const DeviceSpec& other) const;
 

@@ -137,9 +137,9 @@ FaultText FaultText::parse(std::string_view text) try {
   fail(EINVAL, "fault '{}': {}", text, error.what());
 }
 
-bool FaultText::suits(bool is_iwarp) const {
+bool FaultText::suits(wire::Transport transport) const {
   if (!rule.is_for_packets()) return true;
-  return is_iwarp ? rule.suits_streams() : rule.action != Action::kReset;
+  return traits_of(transport).runs_on_tcp ? rule.suits_streams() : rule.action != Action::kReset;
 }
 
 }  // namespace softrnic::control

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "dataplane/fault/fault_rule.h"
+#include "dataplane/wire/transport.h"
 
 namespace softrnic::control {
 
@@ -11,7 +12,7 @@ struct FaultText {
   // Throws EINVAL, with the remedy.
   static FaultText parse(std::string_view text);
 
-  bool suits(bool is_iwarp) const;
+  bool suits(wire::Transport transport) const;
 
   link::FaultRule rule;
   std::string device;  // Empty: all.

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include "dataplane/wire/transport.h"
 
 // What a device says of itself, both in sysfs and through the verbs.
 namespace softrnic::control {
@@ -19,8 +20,8 @@ inline constexpr uint8_t kWidthCode = 2;
 inline constexpr uint8_t kSpeedCode = 32;
 inline constexpr const char* kRateText = "100 Gb/sec (4X EDR)";
 
-constexpr uint32_t port_capabilities(bool is_iwarp) {
-  return IBV_PORT_CM_SUP | (is_iwarp ? 0 : IBV_PORT_IP_BASED_GIDS);
+constexpr uint32_t port_capabilities(const wire::TransportTraits& transport) {
+  return IBV_PORT_CM_SUP | (transport.has_ip_gids ? IBV_PORT_IP_BASED_GIDS : 0);
 }
 
 }  // namespace softrnic::control

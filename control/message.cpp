@@ -1,5 +1,7 @@
 #include "control/message.h"
+#include "base/memcheck.h"
 
+#include <algorithm>
 #include <memory>
 
 namespace softrnic::control {
@@ -27,24 +29,21 @@ void Message::throw_if_failure() const {
   if (type == kFailure) throw Error(fixed<int>(), std::string(text<int>()));
 }
 
-bool send(const Fd& socket, const Message& message) noexcept {
+int send(const Fd& socket, const Message& message) noexcept {
+  mark_defined(message.body);
   uint32_t type = message.type;
   std::array<iovec, 2> parts{
       {{&type, sizeof type}, {const_cast<std::byte*>(message.body.data()), message.body.size()}}};
   msghdr header{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-  const size_t count = std::min(message.fds.size(), kMaxFds);
+  const size_t count = std::min(message.fds.size() + (message.borrowed_fd >= 0 ? 1 : 0), kMaxFds);
   Rights rights{CMSG_LEN(count * sizeof(int))};
-  for (size_t i = 0; i < count; ++i) rights.fds[i] = message.fds[i].get();
+  for (size_t i = 0; i < count; ++i)
+    rights.fds[i] = i < message.fds.size() ? message.fds[i].get() : message.borrowed_fd;
   if (count > 0) {
     header.msg_control = &rights;
     header.msg_controllen = CMSG_SPACE(count * sizeof(int));
   }
-  return sys::sendmsg(socket.get(), header, MSG_DONTWAIT) >= 0;
-}
-
-void send_when_there_is_room(const Fd& socket, const Message& message) noexcept {
-  std::array<pollfd, 1> room{{{socket.get(), POLLOUT}}};
-  while (!send(socket, message) && errno == EAGAIN) sys::poll_until(room, kNever);
+  return sys::sendmsg(socket.get(), header, MSG_DONTWAIT) >= 0 ? 0 : errno;
 }
 
 std::optional<Message> receive(const Fd& socket) {

@@ -47,13 +47,17 @@ struct Message {
   uint32_t type = kFailure;
   std::vector<std::byte> body;
   std::vector<Fd> fds;
+  int borrowed_fd = -1;  // It is sent after those, and stays the sender's to close.
 };
 
-// Never waits. False if the peer is gone or does not read.
-bool send(const Fd& socket, const Message& message) noexcept;
+// Never waits. Returns 0 or an errno value.
+[[nodiscard]] int send(const Fd& socket, const Message& message) noexcept;
+// Whether that error says that the peer is gone. Any other says only that something is short now:
+// room in the socket, memory, or descriptors in flight.
+inline bool is_hang_up(int error) noexcept {
+  return error == EPIPE || error == ECONNRESET || error == ENOTCONN || error == EBADF;
+}
 
-// For a peer that is sure to read.
-void send_when_there_is_room(const Fd& socket, const Message& message) noexcept;
 // Waits for a message. Null at the end of the stream.
 std::optional<Message> receive(const Fd& socket);
 

@@ -4,9 +4,12 @@
 // failure.
 
 #include <infiniband/verbs.h>
+#include <optional>
 
 #include "control/device_spec.h"
 #include "control/release.h"
+#include "dataplane/fault/fault_rule.h"
+#include "dataplane/link/ring/slot_state.h"
 #include "dataplane/wire/numbers.h"
 #include "dataplane/wire/path.h"
 
@@ -39,6 +42,7 @@ enum class Type : uint32_t {
   kFailQp,
   kListQps,
   kRefreshCounters,
+  kAddQpRange,
 };
 
 // A bool in a request, where any byte may arrive.
@@ -60,7 +64,7 @@ struct Join {
   static constexpr Type kType = Type::kJoin;
   Release release;
   Flag wants_devices = true;
-  wire::RunId run = 0;
+  link::RunId run = 0;
 
   struct Reply : ReplyBase {};  // After it comes the folder that stands in for / in RDMA paths.
 };
@@ -89,21 +93,34 @@ struct DescribeRoute {
 // Takes a slot on the device whose name follows, for as long as the notice socket is open.
 struct AttachEngine {
   static constexpr Type kType = Type::kAttachEngine;
+  link::Slot context = link::kNoSlot;  // That of the context's first engine, if this is another.
 
   // With these descriptors, then a socket for each UDP port, and last that of a capture.
-  enum Descriptor : uint8_t { kMemory, kDoorbell, kNotices, kFirstUdpSocket };
+  enum Descriptor : uint8_t { kMemory, kWakeupSocket, kNotices, kFirstUdpSocket };
   struct Reply : ReplyBase {
-    wire::Slot slot = 0;
+    link::Slot slot = 0;
+    wire::QpRange qp_range = 0;
     wire::DeviceId device = 0;
     uint8_t port_count = 0;
-    bool is_iwarp = false;
+    wire::Transport transport = wire::Transport::kRoce;
     bool is_exclusive = false;
     bool has_capture = false;
-    wire::RunId run = 0;
+    link::RunId run = 0;
     Limits limits;
     uint64_t guid = 0;
     // By port and queue. All are 0 on a UDP port, and on a host-only device.
-    std::array<std::array<wire::Slot, kMaxQueues>, kMaxPorts> pumps{};
+    std::array<std::array<link::Slot, kMaxQueues>, kMaxPorts> pumps{};
+  };
+};
+
+// Gives an engine more QP numbers.
+struct AddQpRange {
+  static constexpr Type kType = Type::kAddQpRange;
+  link::Slot slot = 0;
+  Flag is_needed;
+
+  struct Reply : ReplyBase {
+    wire::QpRange range = 0;
   };
 };
 
@@ -143,7 +160,7 @@ struct ResolvePath {
 // Whether a slot has a QP in a multicast group.
 struct SetMembership {
   static constexpr Type kType = Type::kSetMembership;
-  wire::Slot slot = 0;
+  link::Slot slot = 0;
   wire::Gid group;
   Flag is_member;
 
@@ -173,12 +190,15 @@ struct StreamOffer {
   wire::MpaTerms terms;
 };
 
-// After it comes a command of librdmacm's. With it may come a descriptor for the daemon's remarks.
+// After it comes a command of librdmacm's. With LISTEN may come a descriptor for the daemon's
+// remarks. With a command that takes events off a channel comes the program's descriptor of that
+// channel.
 struct CmCommand {
   static constexpr Type kType = Type::kCmCommand;
   uint32_t channel = 0;
   uint32_t code = 0;
   Flag yields_to_events;  // It then fails with EAGAIN while any waits on the channel.
+  uint32_t emptied_channel = 0;
 
   // The answer to a query that librdmacm is likely to make next. It holds until any other command.
   struct Prefetched {
@@ -203,7 +223,7 @@ struct BeginRun {
   Flag has_capture;
 
   struct Reply : ReplyBase {  // With the socket that the capture's records arrive on.
-    wire::RunId run = 0;
+    link::RunId run = 0;
   };
 };
 
@@ -254,6 +274,7 @@ struct ListQps {
 
   struct Qp {
     wire::Gid peer_address;
+    uint32_t context = 0;  // The slot of its first engine.
     uint32_t number = 0;
     uint32_t peer = 0;
     uint32_t queued_sends = 0;

@@ -5,6 +5,7 @@
 
 #include "control/release.h"
 #include "dataplane/link/next_hop.h"
+#include "dataplane/link/ring/slot_state.h"
 #include "dataplane/wire/numbers.h"
 
 namespace softrnic::control {
@@ -13,12 +14,12 @@ inline constexpr int kPumpSocketFd = 3;
 
 enum class PumpType : uint32_t { kStart = 1, kReady, kInterfaces, kNextHopQuery, kNextHopAnswer };
 
-// To the pump, with the shared memory, the doorbell, and the TAP twin if the daemon has made it.
-// After it comes the device's spec.
+// To the pump, with the shared memory, the wake-up socket, and the TAP twin if the daemon has made
+// it. After it comes the device's spec.
 struct PumpStart {
   static constexpr PumpType kType = PumpType::kStart;
   Release release;
-  wire::Slot slot = 0;
+  link::Slot slot = 0;
   wire::DeviceId device = 0;
   uint8_t port = 0;
 };

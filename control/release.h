@@ -10,7 +10,7 @@ namespace softrnic::control {
 // Starts the first message between two of softrnic's processes, in every release alike. After an
 // upgrade they may differ, and then share neither messages nor the layout of memory.
 struct Release {
-  uint32_t protocol = 2;  // It rises with each change to the messages or to the shared memory.
+  uint32_t protocol = 3;  // It rises with each change to the messages or to the shared memory.
   std::array<char, 28> version{SOFTRNIC_VERSION};
 
   // `ours` and `theirs` name the two programs.

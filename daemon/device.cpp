@@ -1,7 +1,9 @@
 #include "daemon/device.h"
 
 #include <algorithm>
+#include <set>
 
+#include "base/log.h"
 #include "dataplane/wire/packet.h"
 
 namespace softrnic::daemon {
@@ -13,10 +15,11 @@ using control::Message;
 netdev::Abilities abilities_of(const DeviceSpec& spec) {
   return {.has_v2 = spec.roce != DeviceSpec::Roce::kV1,
           .has_v1 = spec.roce != DeviceSpec::Roce::kV2,
-          .builds_frames = spec.link == DeviceSpec::Link::kDpdk && !spec.is_iwarp(),
-          .is_iwarp = spec.is_iwarp(),
+          .builds_frames = spec.link == DeviceSpec::Link::kDpdk && !spec.traits().runs_on_tcp,
+          .transport = spec.transport,
           .mpa = spec.mpa,
-          .gid_layout = spec.is_iwarp() ? wire::GidLayout::kOwn : spec.profile.limits.gid_layout()};
+          .gid_layout =
+              spec.traits().has_ip_gids ? spec.profile.limits.gid_layout() : wire::GidLayout::kOwn};
 }
 
 }  // namespace
@@ -27,33 +30,51 @@ Device::Device(Services& services, Listener& listener, control::DeviceSpec spec,
       spec_(std::move(spec)),
       id_(id),
       link_(services.rings, id, counters_) {
-  std::vector<uint32_t> netdevs;
   ports_.reserve(spec_.netdevs.size());
-  for (size_t number = 1; number <= spec_.netdevs.size(); ++number) {
-    const WirePort& port = ports_.emplace_back(services, spec_, id, number);
+  for (size_t number = 1; number <= spec_.netdevs.size(); ++number)
+    ports_.emplace_back(services, spec_, id, number);
+}
+
+bool Device::finish_starting() {
+  if (start_failure_) std::rethrow_exception(start_failure_);
+  if (state_ == State::kRemoved) fail(ENODEV, "{} has been removed", spec_.name);
+  if (state_ == State::kRunning) return true;
+  try {
+    if (!std::ranges::all_of(ports_, &WirePort::is_ready)) return false;
+    bring_up();
+  } catch (...) {
+    start_failure_ = std::current_exception();
+    let_go_of_ports();
+    services_.netdevs.remove(id_);
+    throw;
+  }
+  return true;
+}
+
+void Device::bring_up() {
+  std::vector<uint32_t> netdevs;
+  for (size_t number = 1; number <= ports_.size(); ++number) {
+    WirePort& port = ports_[number - 1];
+    port.bring_up(spec_);
     netdevs.push_back(port.ifindex());
-    if (spec_.is_iwarp()) continue;
+    if (traits().runs_on_tcp) continue;
     if (port.pump() != nullptr) {
-      link_.add_dpdk_port(port.pump()->slots());
+      link_.set_dpdk_port(number, port.pump()->slots());
     } else {
-      link_.add_udp_port(port.udp()->daemon_socket());
+      link_.add_udp_port(number, port.udp()->daemon_socket());
     }
   }
   std::vector<pollfd> sockets;
-  link_.add_waits(sockets);
+  if (link_.udp() != nullptr) link_.udp()->add_waits(sockets);
   for (const pollfd& socket : sockets) {
-    socket_watches_.emplace_back(services.loop, socket.fd,
+    socket_watches_.emplace_back(services_.loop, socket.fd,
                                  [this] { link_.receive_from_sockets(listener_); });
   }
-  try {
-    const netdev::Device& mapped =
-        services.netdevs.add(id, spec_.name, netdevs, abilities_of(spec_));
-    sysfs_ = std::make_unique<SysfsDevice>(services.directory.path(), mapped, services.netdevs,
-                                           services.host);
-  } catch (...) {
-    services.netdevs.remove(id);
-    throw;
-  }
+  const netdev::Device& mapped =
+      services_.netdevs.add(id_, spec_.name, netdevs, abilities_of(spec_));
+  sysfs_ = std::make_unique<SysfsDevice>(services_.directory.path(), mapped, services_.netdevs,
+                                         services_.host);
+  state_ = State::kRunning;
   on_network_changed();
 }
 
@@ -62,17 +83,18 @@ void Device::add_counters_to(link::Counters& total) const {
   for (const Engine& engine : engines_) total.accumulate(engine.lease.counters());
   for (const WirePort& port : ports_) {
     if (port.pump() == nullptr) continue;
-    for (const PumpQueue& queue : port.pump()->queues()) total.accumulate(queue.counters());
+    for (const PumpQueue& queue : port.pump()->queues()) queue.add_counters_to(total);
   }
 }
 
-Message Device::attach(const User& user, const link::Capture* capture) {
+Message Device::attach(const User& user, link::Slot context, const link::Capture* capture) {
   const auto engine = engines_.emplace(engines_.end(), services_.slots, user);
   try {
     control::AttachEngine::Reply reply{.slot = engine->lease.slot(),
+                                       .qp_range = engine->lease.add_range(true),
                                        .device = id_,
                                        .port_count = static_cast<uint8_t>(mapping().ports.size()),
-                                       .is_iwarp = spec_.is_iwarp(),
+                                       .transport = spec_.transport,
                                        .is_exclusive = spec_.is_exclusive,
                                        .has_capture = capture != nullptr,
                                        .run = user.run,
@@ -80,17 +102,20 @@ Message Device::attach(const User& user, const link::Capture* capture) {
                                        .guid = mapping().guid};
     std::vector<Fd> fds(control::AttachEngine::kFirstUdpSocket);
     fds[control::AttachEngine::kMemory] = duplicate(services_.memory.file().get());
-    fds[control::AttachEngine::kDoorbell] = engine->lease.take_doorbell();
-    std::tie(engine->notices, fds[control::AttachEngine::kNotices]) = socket_pair(SOCK_SEQPACKET);
+    fds[control::AttachEngine::kWakeupSocket] = engine->lease.take_wakeup_socket();
+    auto [ours, theirs] = socket_pair(SOCK_SEQPACKET);
+    engine->notices.replace_socket(std::move(ours));
+    fds[control::AttachEngine::kNotices] = std::move(theirs);
+    engine->is_first_of_context = context == link::kNoSlot;
     for (size_t i = 0; i < ports_.size(); ++i) {
       if (ports_[i].pump() != nullptr)
         std::ranges::copy(ports_[i].pump()->slots(), reply.pumps[i].begin());
       if (auto udp = ports_[i].udp_for_engines(mapping().ports[i])) {
-        fds.push_back(engine->udp.emplace_back(std::move(udp))->add(reply.slot));
+        fds.push_back(engine->udp.emplace_back(std::move(udp))->add(reply.qp_range));
       }
     }
     if (capture != nullptr) fds.push_back(duplicate(capture->socket()));
-    engine->watch.emplace(services_.loop, engine->notices.get(),
+    engine->watch.emplace(services_.loop, engine->notices.socket().get(),
                           [this, engine] { on_notice(engine); });
     Message message = Message::of(reply);
     message.fds = std::move(fds);
@@ -101,22 +126,24 @@ Message Device::attach(const User& user, const link::Capture* capture) {
   }
 }
 
-std::vector<std::pair<wire::Slot, pid_t>> Device::users() const {
-  std::vector<std::pair<wire::Slot, pid_t>> users;
-  users.reserve(engines_.size());
-  for (const Engine& engine : engines_) users.emplace_back(engine.lease.slot(), engine.user.pid);
-  return users;
+std::vector<std::pair<link::Slot, pid_t>> Device::contexts() const {
+  std::vector<std::pair<link::Slot, pid_t>> contexts;
+  for (const Engine& engine : engines_) {
+    if (engine.is_first_of_context) contexts.emplace_back(engine.lease.slot(), engine.user.pid);
+  }
+  return contexts;
 }
 
 Fd Device::lend_port(Owner owner) {
   if (!spec_.is_exclusive) fail(EINVAL, "{} is not exclusive", spec_.name);
   Fd socket = ports_.front().pump()->lend(owner);
+  link_.set_dpdk_port(1, ports_.front().pump()->slots());
   ports_.front().pump()->tell_interfaces(mapping().port(1));
   return socket;
 }
 
 void Device::on_notice(std::list<Engine>::iterator engine) {
-  const auto notice = control::receive(engine->notices);
+  const auto notice = control::receive(engine->notices.socket());
   if (!notice) {
     detach(engine);
   } else if (notice->is<control::FirstPacket>()) {
@@ -135,28 +162,43 @@ void Device::detach_all(Owner owner) {
 }
 
 void Device::detach(std::list<Engine>::iterator engine) {
-  const wire::Slot slot = engine->lease.slot();
+  const link::Slot slot = engine->lease.slot();
   // It may have ended its last streams in good order, just before it left.
-  while (control::is_readable(engine->notices)) {
-    const auto notice = control::receive(engine->notices);
+  while (control::is_readable(engine->notices.socket())) {
+    const auto notice = control::receive(engine->notices.socket());
     if (!notice) break;
     if (notice->is<control::StreamEnded>())
       listener_.on_stream_ended(notice->fixed<control::StreamEnded>());
   }
-  listener_.on_engine_gone(slot);
+  for (const wire::QpRange range : engine->lease.ranges()) listener_.on_qps_gone(range);
   if (const link::LateAck& late = engine->lease.late_ack(); late.is_owed) {
     send(late.path, late.packet);
-    flush();
+    link_.flush();
   }
   counters_.accumulate(engine->lease.counters());
   groups_.leave_all(slot);
-  for (const auto& udp : engine->udp) udp->remove(slot);
+  for (const auto& udp : engine->udp) udp->remove(engine->lease.ranges().front());
+  engine->watch.reset();
+  engine->lease.wait_for_hang_up(engine->notices.replace_socket());
   engines_.erase(engine);
 }
 
+Device::Engine* Device::find_engine(link::Slot slot) {
+  const auto found =
+      std::ranges::find(engines_, slot, [](const Engine& engine) { return engine.lease.slot(); });
+  return found != engines_.end() ? &*found : nullptr;
+}
+
+std::optional<wire::QpRange> Device::add_qp_range(const control::AddQpRange& request, Owner owner) {
+  Engine* engine = find_engine(request.slot);
+  if (engine == nullptr || engine->user.owner != owner) return std::nullopt;
+  const wire::QpRange range = engine->lease.add_range(request.is_needed);
+  for (const auto& udp : engine->udp) udp->add_range(engine->lease.ranges().front(), range);
+  return range;
+}
+
 bool Device::set_membership(const control::SetMembership& request) {
-  const auto has_slot = [&](const Engine& engine) { return engine.lease.slot() == request.slot; };
-  if (std::ranges::none_of(engines_, has_slot)) return false;
+  if (find_engine(request.slot) == nullptr) return false;
   if (request.is_member) {
     groups_.join(request.group, request.slot);
   } else {
@@ -165,10 +207,8 @@ bool Device::set_membership(const control::SetMembership& request) {
   return true;
 }
 
-bool Device::tell_engine(wire::Slot slot, const Message& notice) const {
-  return std::ranges::any_of(engines_, [&](const Engine& engine) {
-    return engine.lease.slot() == slot && control::send(engine.notices, notice);
-  });
+void Device::ask_engines(const Message& question) const {
+  for (const Engine& engine : engines_) (void)control::send(engine.notices.socket(), question);
 }
 
 void Device::send(const wire::Path& path, ConstBytes packet) {
@@ -185,7 +225,7 @@ void Device::send(const wire::Path& path, ConstBytes packet) {
 
 // A packet that came by the loopback is from one of our engines, and is for the wire as well.
 void Device::fan_out(const wire::Path& arrival, ConstBytes packet) {
-  for (const wire::Slot member : groups_.members(arrival.destination)) {
+  for (const link::Slot member : groups_.members(arrival.destination)) {
     if (!services_.rings.forward(member, arrival, packet)) {
       counters_.count(link::LinkKind::kRing, link::Traffic::kRxDropped);
     }
@@ -200,8 +240,8 @@ void Device::fan_out(const wire::Path& arrival, ConstBytes packet) {
 }
 
 void Device::deliver(const wire::Path& arrival, ConstBytes packet) noexcept {
-  const wire::Slot slot = wire::peek_destination(packet).slot();
-  if (slot == wire::kDaemonSlot) return listener_.deliver(arrival, packet);
+  const link::Slot slot = services_.memory.slot_of(wire::peek_destination(packet));
+  if (slot == link::kDaemonSlot) return listener_.deliver(arrival, packet);
   if (!services_.rings.forward(slot, arrival, packet))
     counters_.count(link::LinkKind::kUdp, link::Traffic::kRxDropped);
 }
@@ -209,7 +249,7 @@ void Device::deliver(const wire::Path& arrival, ConstBytes packet) noexcept {
 // One for each VLAN of each port. With a macvlan as well as its parent, a frame would arrive twice.
 std::vector<uint32_t> Device::multicast_netdevs() const {
   std::vector<uint32_t> netdevs;
-  if (spec_.is_iwarp()) return netdevs;
+  if (!traits().has_datagrams) return netdevs;
   for (const netdev::Port& port : mapping().ports) {
     std::set<std::vector<const netdev::Netdev*>> seen;
     for (const uint32_t ifindex : port.netdevs) {
@@ -223,18 +263,37 @@ std::vector<uint32_t> Device::multicast_netdevs() const {
 void Device::on_network_changed() {
   for (size_t i = 0; i < ports_.size(); ++i) ports_[i].follow(mapping().ports[i], *this, counters_);
   groups_.set_netdevs(multicast_netdevs());
-  // A netdev may have a new name.
+  update_sysfs();  // A netdev may have a new name.
+}
+
+// If the folder is full, connections go on, and programs hear again once the files are right.
+void Device::update_sysfs() try {
   for (size_t number = 1; number <= mapping().ports.size(); ++number) sysfs_->update_port(number);
+  if (std::exchange(next_sysfs_update_, kNever) == kNever || !traits().has_ip_gids) return;
+  for (size_t number = 1; number <= mapping().ports.size(); ++number)
+    tell_engines(control::DeviceEvent{IBV_EVENT_GID_CHANGE, static_cast<uint8_t>(number)});
+} catch (const std::system_error& error) {
+  if (next_sysfs_update_ == kNever) log::error("{}", error.what());
+  next_sysfs_update_ = Clock::now() + 200ms;
 }
 
 void Device::on_port_changed(const netdev::PortChange& change) {
   using enum netdev::PortChange::Kind;
-  if (!sysfs_) return;
-  sysfs_->update_port(change.port);
-  if (change.kind == kGids && !spec_.is_iwarp())
-    notify_engines({IBV_EVENT_GID_CHANGE, change.port});
-  if (change.kind == kUp) notify_engines({IBV_EVENT_PORT_ACTIVE, change.port});
-  if (change.kind == kDown) notify_engines({IBV_EVENT_PORT_ERR, change.port});
+  using control::DeviceEvent;
+  if (state_ != State::kRunning) return;
+  update_sysfs();
+  if (change.kind == kGids && traits().has_ip_gids)
+    tell_engines(DeviceEvent{IBV_EVENT_GID_CHANGE, change.port});
+  if (change.kind == kUp) tell_engines(DeviceEvent{IBV_EVENT_PORT_ACTIVE, change.port});
+  if (change.kind == kDown) tell_engines(DeviceEvent{IBV_EVENT_PORT_ERR, change.port});
+}
+
+Instant Device::run_timers(Instant now) {
+  if (state_ != State::kRunning) return kNever;
+  if (next_sysfs_update_ <= now) update_sysfs();
+  link_.flush();
+  const bool has_backlog = link_.udp() != nullptr && link_.udp()->has_backlog();
+  return std::min(next_sysfs_update_, has_backlog ? now + 1ms : kNever);
 }
 
 bool Device::is_broken() const {
@@ -247,20 +306,20 @@ bool Device::is_broken() const {
 
 // The object stays, as a name in its users' views, but lets go of all that a successor would need.
 void Device::remove() {
-  notify_engines({IBV_EVENT_DEVICE_FATAL});
+  tell_engines(control::DeviceEvent{IBV_EVENT_DEVICE_FATAL});
   while (!engines_.empty()) detach(engines_.begin());
-  sysfs_.reset();
-  socket_watches_.clear();
-  link_.cut_off();
-  ports_.clear();
+  let_go_of_ports();
   groups_.set_netdevs({});
   services_.netdevs.retire(id_);
 }
 
-void Device::tell_engines(const Message& notice, wire::RunId run) const {
-  for (const Engine& engine : engines_) {
-    if (run == 0 || engine.user.run == run) control::send(engine.notices, notice);
-  }
+void Device::let_go_of_ports() {
+  state_ = State::kRemoved;
+  link_.flush();
+  sysfs_.reset();
+  socket_watches_.clear();
+  link_.cut_off();
+  ports_.clear();
 }
 
 }  // namespace softrnic::daemon

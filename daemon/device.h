@@ -19,7 +19,7 @@ class Device final : private link::PacketSink {
   struct User {
     Owner owner = nullptr;
     pid_t pid = 0;  // 0 in another PID namespace.
-    wire::RunId run = 0;
+    link::RunId run = 0;
   };
 
   // Hears what arrives for the daemon.
@@ -27,39 +27,60 @@ class Device final : private link::PacketSink {
    public:
     virtual void on_first_packet(wire::Qpn qp) = 0;
     virtual void on_stream_ended(const control::StreamEnded& notice) = 0;
-    virtual void on_engine_gone(wire::Slot slot) = 0;
+    virtual void on_qps_gone(wire::QpRange range) = 0;
   };
+
+  enum class State : uint8_t { kStarting, kRunning, kRemoved };
 
   Device(Services& services, Listener& listener, control::DeviceSpec spec, wire::DeviceId id);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
-  ~Device() override { services_.netdevs.remove(id_); }
+  ~Device() override {
+    link_.flush();
+    services_.netdevs.remove(id_);
+  }
+
+  // False while a pump is starting. Throws, each time, if the device cannot start or is removed.
+  bool finish_starting();
+  State state() const { return state_; }
 
   wire::DeviceId id() const { return id_; }
   const control::DeviceSpec& spec() const { return spec_; }
+  const wire::TransportTraits& traits() const { return spec_.traits(); }
   const netdev::Device& mapping() const { return services_.netdevs.device(id_); }
-  // Null once the device has been removed.
+  // Null unless the device is running.
   const SysfsDevice* sysfs() const { return sysfs_.get(); }
   const std::vector<WirePort>& ports() const { return ports_; }
   void add_counters_to(link::Counters& total) const;
 
   // Gives a process a slot. Returns the answer to its AttachEngine.
-  control::Message attach(const User& user, const link::Capture* capture);
-  std::vector<std::pair<wire::Slot, pid_t>> users() const;
+  control::Message attach(const User& user, link::Slot context, const link::Capture* capture);
+  // The slot of the first engine of each context, and its process.
+  std::vector<std::pair<link::Slot, pid_t>> contexts() const;
   // Returns the socket for a TakePort.
   Fd lend_port(Owner owner);
   void detach_all(Owner owner);
-  // These two return false if the slot is not on this device.
+  // These three return false, or nothing, if the slot is not on this device.
   bool set_membership(const control::SetMembership& request);
-  bool tell_engine(wire::Slot slot, const control::Message& notice) const;
+  std::optional<wire::QpRange> add_qp_range(const control::AddQpRange& request, Owner owner);
+  bool tell_engine(link::Slot slot, const auto& notice) {
+    Engine* engine = find_engine(slot);
+    return engine != nullptr &&
+           services_.notifier.post(engine->notices, control::Message::of(notice));
+  }
   // Those of a run, or with 0 all.
-  void tell_engines(const control::Message& notice, wire::RunId run = 0) const;
+  void tell_engines(const auto& notice, link::RunId run = 0) {
+    for (Engine& engine : engines_) {
+      if (run == 0 || engine.user.run == run)
+        services_.notifier.post(engine.notices, control::Message::of(notice));
+    }
+  }
+  // An engine that is not reading its notices is left out.
+  void ask_engines(const control::Message& question) const;
 
   // The daemon never waits: what finds no room is dropped.
   void send(const wire::Path& path, ConstBytes packet);
   void fan_out(const wire::Path& arrival, ConstBytes packet);
-  void flush() { link_.flush(); }
-  bool has_backlog() const { return link_.has_backlog(); }
   void count(link::Counter counter) { counters_.count(counter); }
 
   void on_network_changed();
@@ -68,6 +89,8 @@ class Device final : private link::PacketSink {
   bool is_broken() const;
   void condemn() { is_condemned_ = true; }
   void remove();
+  // Sends what is waiting, and repeats what has failed. Returns when to call again.
+  Instant run_timers(Instant now);
 
  private:
   struct Engine {
@@ -76,7 +99,8 @@ class Device final : private link::PacketSink {
     SlotPool::Lease lease;
     User user;
     std::vector<std::shared_ptr<link::UdpPortGroup>> udp;
-    Fd notices;
+    bool is_first_of_context = true;
+    control::Mailbox notices;
     std::optional<EventLoop::Watch> watch;
   };
 
@@ -85,9 +109,10 @@ class Device final : private link::PacketSink {
   std::vector<uint32_t> multicast_netdevs() const;
   void on_notice(std::list<Engine>::iterator engine);
   void detach(std::list<Engine>::iterator engine);
-  void notify_engines(const control::DeviceEvent& event) const {
-    tell_engines(control::Message::of(event));
-  }
+  Engine* find_engine(link::Slot slot);
+  void bring_up();
+  void let_go_of_ports();
+  void update_sysfs();
 
   Services& services_;
   Listener& listener_;
@@ -100,6 +125,9 @@ class Device final : private link::PacketSink {
   std::unique_ptr<SysfsDevice> sysfs_;
   std::list<Engine> engines_;
   MulticastGroups groups_;
+  State state_ = State::kStarting;
+  std::exception_ptr start_failure_;
+  Instant next_sysfs_update_ = kNever;
   bool is_condemned_ = false;
 };
 

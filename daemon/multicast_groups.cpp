@@ -41,7 +41,7 @@ void MulticastGroups::set_netdevs(std::vector<uint32_t> netdevs) {
   }
 }
 
-void MulticastGroups::join(const wire::Gid& group, wire::Slot slot) {
+void MulticastGroups::join(const wire::Gid& group, link::Slot slot) {
   constexpr size_t kMaxGroups = 65'536;
   if (!groups_.contains(group)) {
     if (groups_.size() == kMaxGroups)
@@ -53,20 +53,20 @@ void MulticastGroups::join(const wire::Gid& group, wire::Slot slot) {
   groups_[group].members.insert(slot);
 }
 
-void MulticastGroups::leave(const wire::Gid& group, wire::Slot slot) {
+void MulticastGroups::leave(const wire::Gid& group, link::Slot slot) {
   const auto found = groups_.find(group);
   if (found == groups_.end()) return;
   found->second.members.erase(slot);
   if (found->second.members.empty()) groups_.erase(found);
 }
 
-void MulticastGroups::leave_all(wire::Slot slot) {
+void MulticastGroups::leave_all(link::Slot slot) {
   for (auto& [gid, group] : groups_) group.members.erase(slot);
   std::erase_if(groups_, [](const auto& entry) { return entry.second.members.empty(); });
 }
 
-const std::set<wire::Slot>& MulticastGroups::members(const wire::Gid& group) const {
-  static const std::set<wire::Slot> none;
+const std::set<link::Slot>& MulticastGroups::members(const wire::Gid& group) const {
+  static const std::set<link::Slot> none;
   const auto found = groups_.find(group);
   return found != groups_.end() ? found->second.members : none;
 }

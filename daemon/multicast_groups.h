@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "dataplane/link/ring/slot_state.h"
 #include "dataplane/wire/gid.h"
-#include "dataplane/wire/numbers.h"
 
 namespace softrnic::daemon {
 
@@ -16,15 +16,15 @@ class MulticastGroups {
   // While a group has members, Linux is in it on these netdevs, and so speaks IGMP or MLD for us.
   void set_netdevs(std::vector<uint32_t> netdevs);
 
-  void join(const wire::Gid& group, wire::Slot slot);
-  void leave(const wire::Gid& group, wire::Slot slot);
-  void leave_all(wire::Slot slot);
+  void join(const wire::Gid& group, link::Slot slot);
+  void leave(const wire::Gid& group, link::Slot slot);
+  void leave_all(link::Slot slot);
 
-  const std::set<wire::Slot>& members(const wire::Gid& group) const;
+  const std::set<link::Slot>& members(const wire::Gid& group) const;
 
  private:
   struct Group {
-    std::set<wire::Slot> members;
+    std::set<link::Slot> members;
     std::map<uint32_t, Fd> memberships;  // By netdev.
   };
 

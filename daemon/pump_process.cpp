@@ -12,6 +12,7 @@ namespace {
 
 constexpr Duration kStartTimeout = 60s;  // Some NICs take many seconds to reset and train.
 constexpr Duration kStopTimeout = 5s;
+constexpr unsigned kMaxStarts = 8;
 
 }  // namespace
 
@@ -24,40 +25,50 @@ PumpProcess::Child::~Child() {
 
 PumpProcess::PumpProcess(Services& services, const control::DeviceSpec& spec, wire::DeviceId device,
                          uint8_t port)
-    : spec_(spec), start_{.device = device, .port = port} {
+    : services_(services), spec_(spec), start_{.device = device, .port = port} {
   if (::access(services.installation.pump().c_str(), X_OK) != 0) {
     fail(ENOENT, "link=dpdk needs {}: build with DPDK, or use link=socket",
          services.installation.pump());
   }
   while (queues_.size() < spec.queues) queues_.emplace_back(services);
   if (!spec.is_exclusive) {
-    start_child(services);
+    start_child();
   } else if (services.host.find(spec.netdevs.front()) == nullptr) {
-    twin_.emplace(spec.netdevs.front());
+    tap_.emplace(spec.netdevs.front());
   }
 }
 
-void PumpProcess::start_child(Services& services) {
+void PumpProcess::start_child() {
+  ++starts_;
   std::deque<Fd> theirs;
   std::vector<const Fd*> inherited;
   inherited.reserve(queues_.size());
   for (PumpQueue& queue : queues_) {
     inherited.push_back(&theirs.emplace_back(queue.connect(start_, spec_.to_string(), -1)));
   }
-  child_.pid = control::spawn({services.installation.pump(), services.directory.path()}, inherited);
-  theirs.clear();
-
-  const Fd& socket = queues_.front().socket();
-  const auto answer =
-      control::is_readable(socket, kStartTimeout) ? control::receive(socket) : std::nullopt;
-  if (!answer) {
-    fail(EIO, "the DPDK pump of {} did not start: set SOFTRNIC_LOG=info to see why", spec_.name);
-  }
-  answer->throw_if_failure();
+  child_.emplace().pid =
+      control::spawn({services_.installation.pump(), services_.directory.path()}, inherited);
 }
 
-std::vector<wire::Slot> PumpProcess::slots() const {
-  std::vector<wire::Slot> slots(queues_.size());
+bool PumpProcess::is_ready() {
+  if (spec_.is_exclusive) return true;
+  const PumpQueue& first = queues_.front();
+  if (const auto& answer = first.first_answer()) {
+    if (answer->type == control::Message::kFailure && answer->fixed<int>() == EAGAIN &&
+        starts_ < kMaxStarts) {
+      for (PumpQueue& queue : queues_) queue.hang_up();
+      start_child();
+      return false;
+    }
+    answer->throw_if_failure();
+    return true;
+  }
+  if (first.is_connected() && Clock::now() - started_at_ < kStartTimeout) return false;
+  fail(EIO, "the DPDK pump of {} did not start: set SOFTRNIC_LOG=info to see why", spec_.name);
+}
+
+std::vector<link::Slot> PumpProcess::slots() const {
+  std::vector<link::Slot> slots(queues_.size());
   std::ranges::transform(queues_, slots.begin(), &PumpQueue::slot);
   return slots;
 }
@@ -72,11 +83,11 @@ Fd PumpProcess::lend(const void* borrower) {
          spec_.name);
   }
   borrower_ = borrower;
-  return queues_.front().connect(start_, spec_.to_string(), twin_ ? twin_->fd() : -1);
+  return queues_.front().connect(start_, spec_.to_string(), tap_ ? tap_->fd() : -1);
 }
 
 void PumpProcess::take_back_from(const void* borrower) {
-  if (borrower == borrower_) queues_.front().hang_up();
+  if (borrower == borrower_ && queues_.front().is_connected()) queues_.front().hang_up();
 }
 
 }  // namespace softrnic::daemon

@@ -12,12 +12,14 @@ namespace softrnic::daemon {
 // taken it.
 class PumpProcess {
  public:
-  // Returns when a child's port is running, or throws the pump's error.
   PumpProcess(Services& services, const control::DeviceSpec& spec, wire::DeviceId device,
               uint8_t port);
 
+  // False while a child is starting its port. Throws the error of one that has failed.
+  bool is_ready();
+
   const std::deque<PumpQueue>& queues() const { return queues_; }
-  std::vector<wire::Slot> slots() const;
+  std::vector<link::Slot> slots() const;
   bool has_died() const { return !spec_.is_exclusive && !queues_.front().is_connected(); }
 
   void tell_interfaces(const netdev::Port& port);
@@ -37,14 +39,17 @@ class PumpProcess {
     pid_t pid = 0;
   };
 
-  void start_child(Services& services);
+  void start_child();
 
+  Services& services_;
   const control::DeviceSpec& spec_;
   control::PumpStart start_;
-  // An exclusive port's twin is ours, so that its addresses stay between programs.
-  std::optional<link::TapNetdev> twin_;
+  // An exclusive port's TAP netdev is ours, so that its addresses stay between programs.
+  std::optional<link::TapNetdev> tap_;
   const void* borrower_ = nullptr;
-  Child child_;
+  Instant started_at_ = Clock::now();
+  unsigned starts_ = 0;
+  std::optional<Child> child_;
   std::deque<PumpQueue> queues_;  // They hang up first.
 };
 

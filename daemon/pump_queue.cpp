@@ -6,24 +6,32 @@ namespace softrnic::daemon {
 
 using control::Message;
 
-Fd PumpQueue::connect(control::PumpStart start, const std::string& spec, int twin) {
+Fd PumpQueue::connect(control::PumpStart start, const std::string& spec, int tap) {
+  if (!lease_) lease_.emplace(services_.slots);
+  first_answer_.reset();
   start.slot = slot();
-  // Our ring may still say that an earlier pump is watching it.
-  services_.memory.state(slot()).knocking.insert(wire::kDaemonSlot);
   Message message = Message::of(start, control::bytes_of_text(spec));
-  for (const int fd : {services_.memory.file().get(), doorbell_.get(), twin}) {
-    if (fd >= 0) message.fds.push_back(duplicate(fd));
-  }
-  Fd theirs;
-  std::tie(socket_, theirs) = socket_pair(SOCK_SEQPACKET);
-  watch_.emplace(services_.loop, socket_.get(), [this] { on_readable(); });
-  send(socket_, message);
-  return theirs;
+  message.fds.push_back(duplicate(services_.memory.file().get()));
+  if (tap >= 0) message.fds.push_back(duplicate(tap));
+  auto [ours, theirs] = socket_pair(SOCK_SEQPACKET);
+  message.fds.insert(message.fds.begin() + 1, lease_->take_wakeup_socket());
+  mailbox_.replace_socket(std::move(ours));
+  watch_.emplace(services_.loop, mailbox_.socket().get(), [this] { on_readable(); });
+  services_.notifier.post(mailbox_, std::move(message));
+  return std::move(theirs);
 }
 
 void PumpQueue::hang_up() {
   watch_.reset();
-  socket_.reset();
+  if (!lease_) return;
+  earlier_counters_.accumulate(lease_->counters());
+  lease_->wait_for_hang_up(mailbox_.replace_socket());
+  lease_.reset();
+}
+
+void PumpQueue::add_counters_to(link::Counters& total) const {
+  total.accumulate(earlier_counters_);
+  if (lease_) total.accumulate(lease_->counters());
 }
 
 const netdev::Netdev* PumpQueue::vlan_of(uint32_t ifindex) const {
@@ -42,16 +50,20 @@ void PumpQueue::tell_interfaces(const netdev::Port& port) {
     interfaces.push_back({ifindex, netdev->mac, vlan != nullptr ? vlan->vlan : uint16_t{0}});
   }
   const netdev::Netdev* own = services_.host.find(ifindex_);
-  send(socket_, Message::of(control::PumpInterfaces{own != nullptr ? own->mtu : 0},
-                            std::as_bytes(std::span(interfaces))));
+  services_.notifier.post(mailbox_,
+                          Message::of(control::PumpInterfaces{own != nullptr ? own->mtu : 0},
+                                      std::as_bytes(std::span(interfaces))));
 }
 
 void PumpQueue::on_readable() {
-  const auto message = control::receive(socket_);
+  auto message = control::receive(mailbox_.socket());
   if (!message) {
     hang_up();
   } else if (message->is<control::NextHopQuery>()) {
-    send(socket_, Message::of(find_next_hop(message->fixed<control::NextHopQuery>().key)));
+    services_.notifier.post(
+        mailbox_, Message::of(find_next_hop(message->fixed<control::NextHopQuery>().key)));
+  } else if (!first_answer_) {
+    first_answer_ = std::move(message);
   }
 }
 

@@ -10,15 +10,20 @@ namespace softrnic::daemon {
 class PumpQueue {
  public:
   explicit PumpQueue(Services& services)
-      : services_(services), lease_(services.slots), doorbell_(lease_.take_doorbell()) {}
+      : services_(services), lease_(std::in_place, services.slots) {}
+  PumpQueue(const PumpQueue&) = delete;
+  PumpQueue& operator=(const PumpQueue&) = delete;
+  ~PumpQueue() { hang_up(); }
 
-  wire::Slot slot() const { return lease_.slot(); }
-  const link::Counters& counters() const { return lease_.counters(); }
+  // Each pump that connects has a slot of its own. Between two there is none.
+  link::Slot slot() const { return lease_ ? lease_->slot() : link::kNoSlot; }
+  void add_counters_to(link::Counters& total) const;
 
-  // Returns the pump's end of a socket, on which its PumpStart waits. `twin` may be -1.
-  Fd connect(control::PumpStart start, const std::string& spec, int twin);
-  bool is_connected() const { return static_cast<bool>(socket_); }
-  const Fd& socket() const { return socket_; }
+  // Returns the pump's end of a socket, on which its PumpStart waits. `tap` may be -1.
+  Fd connect(control::PumpStart start, const std::string& spec, int tap);
+  bool is_connected() const { return static_cast<bool>(mailbox_.socket()); }
+  // A PumpReady or a failure, once the pump has sent it.
+  const std::optional<control::Message>& first_answer() const { return first_answer_; }
   void hang_up();
 
   void tell_interfaces(const netdev::Port& port);
@@ -31,9 +36,10 @@ class PumpQueue {
   control::NextHopAnswer find_next_hop(const link::NextHopKey& key);
 
   Services& services_;
-  SlotPool::Lease lease_;
-  Fd doorbell_;
-  Fd socket_;
+  std::optional<SlotPool::Lease> lease_;
+  link::Counters earlier_counters_;
+  control::Mailbox mailbox_;
+  std::optional<control::Message> first_answer_;
   uint32_t ifindex_ = 0;  // Of the port's own netdev.
   std::optional<EventLoop::Watch> watch_;
 };

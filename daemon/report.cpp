@@ -15,7 +15,7 @@ Json netdev_name(const netdev::Host& host, uint32_t ifindex) {
 }
 
 const char* gid_type(const netdev::Device& device, wire::RoceVersion version) {
-  if (device.abilities.is_iwarp) return "iwarp";
+  if (!traits_of(device.abilities.transport).has_ip_gids) return "iwarp";
   return version == wire::RoceVersion::kV1 ? "v1" : "v2";
 }
 
@@ -57,10 +57,11 @@ void add_counters(Json& json, const Device& device) {
     if (pump == nullptr) continue;
     for (const PumpQueue& queue : pump->queues()) {
       using enum link::Traffic;
-      json["queues"].push_back(
-          {{"port", number},
-           {"tx_packets", queue.counters().of(link::LinkKind::kDpdk, kTxPackets)},
-           {"rx_packets", queue.counters().of(link::LinkKind::kDpdk, kRxPackets)}});
+      link::Counters counters;
+      queue.add_counters_to(counters);
+      json["queues"].push_back({{"port", number},
+                                {"tx_packets", counters.of(link::LinkKind::kDpdk, kTxPackets)},
+                                {"rx_packets", counters.of(link::LinkKind::kDpdk, kRxPackets)}});
     }
   }
 }
@@ -69,7 +70,7 @@ Json describe_device(const Services& services, const Device& device) {
   const control::DeviceSpec& spec = device.spec();
   const char* link = spec.link == control::DeviceSpec::Link::kDpdk ? "dpdk" : "socket";
   Json json{{"name", spec.name},
-            {"transport", spec.is_iwarp() ? "iwarp" : "roce"},
+            {"transport", spec.traits().name},
             {"link", spec.netdevs.empty() ? "host-only" : link},
             {"guid", fmt::format("{:016x}", device.mapping().guid)},
             {"spec", spec.to_string()}};
@@ -78,7 +79,7 @@ Json describe_device(const Services& services, const Device& device) {
   }
   add_counters(json, device);
   json["contexts"] = Json::array();
-  for (const auto& [slot, pid] : device.users())
+  for (const auto& [slot, pid] : device.contexts())
     json["contexts"].push_back({{"slot", slot}, {"pid", pid}});
   return json;
 }
@@ -157,9 +158,9 @@ Json decide_route(Services& services, const netdev::View& view,
   way.update({{"device", device.name},
               {"owner", "softrnic"},
               {"port", path.port},
-              {"gid_index", route.is_iwarp ? 0 : route.gid_index},
+              {"gid_index", traits_of(route.transport).has_ip_gids ? route.gid_index : 0},
               {"gid_type", gid_type(device, path.version)}});
-  if (!route.is_iwarp) way["mtu"] = wire::mtu_bytes(route.mtu);
+  if (!traits_of(route.transport).runs_on_tcp) way["mtu"] = wire::mtu_bytes(route.mtu);
   return way;
 } catch (const Error& error) {
   Json way = error.code().value() == ENODEV ? describe_kernel_route(services.host, query) : Json();
@@ -173,9 +174,9 @@ std::string to_string(const Json& json) {
 
 }  // namespace
 
-std::vector<Device*> devices_in(Fabric& fabric, const Fabric::View* view) {
+std::vector<Device*> devices_in(Fabric& fabric, const DeviceTable::View* view) {
   fabric.follow_host();
-  if (view == nullptr) return fabric.devices();
+  if (view == nullptr) return fabric.devices().running();
   std::vector<Device*> devices;
   for (const auto& device : view->devices) {
     if (device->sysfs() != nullptr) devices.push_back(device.get());
@@ -187,11 +188,12 @@ control::Message as_file(const std::string& text) {
   auto message = control::Message::of(control::Describe::Reply{});
   const Fd& file =
       message.fds.emplace_back(check(::memfd_create("report", MFD_CLOEXEC), "make a report"));
-  check(::pwrite(file.get(), text.data(), text.size(), 0), "make a report");
+  if (check(::pwrite(file.get(), text.data(), text.size(), 0), "make a report") != std::ssize(text))
+    fail(EFBIG, "the report does not fit in a file: raise `ulimit -f`");
   return message;
 }
 
-std::string describe_faults(const Testbed& testbed, wire::RunId run) {
+std::string describe_faults(const Testbed& testbed, link::RunId run) {
   Json faults = Json::array();
   for (const Testbed::Fault& fault : testbed.faults()) {
     if (run != 0 && fault.rule.run != run) continue;
@@ -202,7 +204,7 @@ std::string describe_faults(const Testbed& testbed, wire::RunId run) {
   return to_string(Json{{"faults", faults}});
 }
 
-std::string describe(Fabric& fabric, const Fabric::View* view) {
+std::string describe(Fabric& fabric, const DeviceTable::View* view) {
   Json report{{"fabric", fabric.services().directory.fabric()}, {"devices", Json::array()}};
   for (const Device* device : devices_in(fabric, view)) {
     report["devices"].push_back(describe_device(fabric.services(), *device));
@@ -211,7 +213,7 @@ std::string describe(Fabric& fabric, const Fabric::View* view) {
   return to_string(report);
 }
 
-std::string describe_route(Fabric& fabric, const Fabric::View* view,
+std::string describe_route(Fabric& fabric, const DeviceTable::View* view,
                            const control::DescribeRoute& request) {
   netdev::View ids;
   for (const Device* device : devices_in(fabric, view)) ids.push_back(device->id());

@@ -2,6 +2,7 @@
 
 #include <sys/signalfd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/log.h"
@@ -32,13 +33,16 @@ std::vector<Fd> Server::run() {
   accept_clients();
   for (;;) {
     std::vector<Fd> last_sockets;
+    Instant deadline = give_up_at_;
+    const Instant now = Clock::now();
     for (Session& session : sessions_) {
+      deadline = std::min(deadline, session.run_timers(now));
       if (session.is_over()) last_sockets.push_back(session.take_socket());
     }
     std::erase_if(sessions_, [](const Session& session) { return session.is_over(); });
     try {
-      const Instant deadline = fabric_.poll();
-      if (sessions_.empty() && fabric_.is_empty()) return last_sockets;
+      deadline = std::min(deadline, fabric_.poll());
+      if (sessions_.empty() && (fabric_.is_idle() || now >= give_up_at_)) return last_sockets;
       last_sockets.clear();
       services_.loop.run_once(deadline);
     } catch (const std::system_error& error) {
@@ -56,8 +60,9 @@ void Server::accept_clients() {
   }
   if (errno != EMFILE && errno != ENFILE) return;
   spare_.reset();
-  send(Fd(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)),
-       control::Message::failure(EMFILE, "the daemon has no descriptors left: raise `ulimit -Hn`"));
+  (void)send(
+      Fd(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)),
+      control::Message::failure(EMFILE, "the daemon has no descriptors left: raise `ulimit -Hn`"));
   spare_ = duplicate(listener_.get());
 }
 
@@ -67,7 +72,8 @@ void Server::stop() {
   sys::read(signals_.get(), &signal, sizeof signal);
   listener_watch_.reset();
   sessions_.clear();
-  fabric_.stop_keeping();
+  fabric_.devices().stop_keeping();
+  give_up_at_ = std::min(give_up_at_, Clock::now() + 5s);
 }
 
 }  // namespace softrnic::daemon

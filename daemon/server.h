@@ -10,7 +10,7 @@ class Server {
   Server(Services& services, Fd listener);
 
   // Keeps these devices, and with them the daemon, until a signal ends it.
-  void keep(const std::vector<control::DeviceSpec>& specs) { fabric_.keep(specs); }
+  void keep(const std::vector<control::DeviceSpec>& specs) { fabric_.devices().keep(specs); }
 
   // Returns the sockets of the last clients. They wait for those to close, to know that all is
   // cleaned up.
@@ -26,6 +26,7 @@ class Server {
   Fd listener_;
   Fd spare_;  // Closed when there are no descriptors left, to have one for refusing a client.
   Fd signals_;
+  Instant give_up_at_ = kNever;  // After a signal, even on bytes that a peer has yet to receive.
   std::optional<EventLoop::Watch> listener_watch_;
   EventLoop::Watch signal_watch_;
 };

@@ -1,10 +1,5 @@
 #include "daemon/session.h"
 
-#include <rdma/rdma_user_cm.h>
-
-#include "base/log.h"
-#include "cm/ucma/commands.h"
-#include "daemon/query_prefetch.h"
 #include "daemon/report.h"
 
 namespace softrnic::daemon {
@@ -42,18 +37,37 @@ void Session::on_readable() {
   auto request = receive(socket_);
   if (!request) return process_ && view_ ? hang_up() : end();
   if (request->is<Leave>()) return end();
-  Message reply;
+  if (!starting_.empty() || is_ending_run_) return end();  // It has not waited for its answer.
+  reply_with([&] { return answer(*request); });
+}
+
+Instant Session::run_timers(Instant now) {
+  if (!starting_.empty()) reply_with([this] { return finish_joining(); });
+  if (is_ending_run_) reply_with([this] { return end_run(); });
+  return std::min(channels_.run_timers(now),
+                  starting_.empty() && !is_ending_run_ ? kNever : now + 100ms);
+}
+
+void Session::reply_with(const std::function<std::optional<Message>()>& answer) {
+  std::optional<Message> reply;
   try {
-    reply = answer(*request);
+    reply = answer();
   } catch (const std::exception& error) {
     reply = Message::failure(errno_from_current_exception(), error.what());
   }
   fabric_.deliver_loopback();
-  if (!send(socket_, reply) || !has_joined_) end();
+  if (!reply) return;
+  int error = send(socket_, *reply);
+  if (error != 0 && !is_hang_up(error)) {  // Such as too many descriptors in flight.
+    const auto line = fmt::format("the daemon cannot send its answer: {}", describe_errno(error));
+    error = send(socket_, Message::failure(error, line));
+  }
+  if (error != 0 || !has_joined_) end();
 }
 
-Message Session::answer(Message& request) {
+std::optional<Message> Session::answer(Message& request) {
   if (!has_joined_) return join(request);
+  if (request.is<EndRun>()) return end_run();
   if (request.is<Describe>()) return as_file(describe(fabric_, view_.get()));
   if (request.is<DescribeRoute>()) {
     return as_file(describe_route(fabric_, view_.get(), request.fixed<DescribeRoute>()));
@@ -63,16 +77,18 @@ Message Session::answer(Message& request) {
   switch (static_cast<Type>(request.type)) {
     case Type::kAttachEngine:
       return device_named(request.text<AttachEngine>())
-          .attach({this, pid_, run_}, fabric_.testbed().capture_of(run_));
+          .attach({this, pid_, run_}, request.fixed<AttachEngine>().context,
+                  fabric_.testbed().capture_of(run_));
     case Type::kTakePort: return take_port(request.text<TakePort>());
     case Type::kQueryPort: return query_port(request.fixed<QueryPort>());
     case Type::kResolvePath: return resolve_path(request.fixed<ResolvePath>());
     case Type::kSetMembership: return set_membership(request.fixed<SetMembership>());
-    case Type::kOpenChannel: return open_channel();
+    case Type::kAddQpRange: return add_qp_range(request.fixed<AddQpRange>());
+    case Type::kOpenChannel: return channels_.open(*view_, run_);
     case Type::kCloseChannel:
-      close_channel(request.fixed<CloseChannel>().channel);
+      channels_.close(request.fixed<CloseChannel>().channel);
       return Message::of(CloseChannel::Reply{});
-    case Type::kCmCommand: return run_cm_command(request);
+    case Type::kCmCommand: return channels_.execute(request);
     case Type::kStreamEnded:
       fabric_.on_stream_ended(request.fixed<StreamEnded>());
       return Message::of(StreamEnded::Reply{});
@@ -80,13 +96,25 @@ Message Session::answer(Message& request) {
   }
 }
 
-Message Session::join(const Message& request) {
+std::optional<Message> Session::join(const Message& request) {
   const auto join = request.fixed<Join>();
   if (!request.is<Join>()) fail(EPROTO, "the first request must be to join");
   join.release.require_own("the daemon", "this program");
   before_join_();
-  if (join.wants_devices && !is_over_) view_ = fabric_.open_view(request.text<Join>());
   if (fabric_.testbed().find(join.run) != nullptr) run_ = join.run;
+  if (join.wants_devices && !is_over_) {
+    fabric_.follow_host();
+    starting_ = fabric_.devices().open(request.text<Join>());
+  }
+  return finish_joining();
+}
+
+std::optional<Message> Session::finish_joining() {
+  if (!starting_.empty()) {
+    view_ = fabric_.devices().make_view(starting_);
+    if (!view_) return std::nullopt;
+    starting_.clear();
+  }
   has_joined_ = true;
   return Message::of(Join::Reply{}, bytes_of_text(view_ ? view_->sysfs->root().native() : ""));
 }
@@ -129,70 +157,21 @@ Message Session::set_membership(const SetMembership& request) {
   fail(ENODEV, "the device is gone");
 }
 
-Message Session::open_channel() {
-  constexpr size_t kMaxChannels = 16'384;
-  if (channels_.size() == kMaxChannels)
-    fail(EMFILE, "a process has at most {} event channels", kMaxChannels);
-  auto token = std::make_unique<EventToken>();
-  Fd reader = token->make_reader();
-  const auto signal = [token = token.get()](bool has_new_event) {
-    if (has_new_event) return token->renew();
-    token->withdraw();
-  };
-  const auto remark = [this](std::string_view line) {
-    if (remarks_) return log::warn_at(remarks_.get(), line);
-    log::warn("{}", line);
-  };
-  const cm::ChannelId channel = fabric_.manager().open_channel(view_->ids(), signal, remark, run_,
-                                                               reinterpret_cast<uintptr_t>(this));
-  channels_[channel] = std::move(token);
-  std::string_view exclusive;
+Message Session::add_qp_range(const AddQpRange& request) {
   for (const auto& device : view_->devices) {
-    if (device->spec().is_exclusive) exclusive = device->spec().name;
+    if (const auto range = device->add_qp_range(request, this))
+      return Message::of(AddQpRange::Reply{.range = *range});
   }
-  Message reply = Message::of(OpenChannel::Reply{.channel = channel}, bytes_of_text(exclusive));
-  reply.fds.push_back(std::move(reader));
-  return reply;
-}
-
-Message Session::run_cm_command(Message& request) {
-  const auto command = request.fixed<CmCommand>();
-  if (!channels_.contains(command.channel)) fail(EBADF, "the event channel is closed");
-  // A daemon with privileges writes to no file of a client's choosing.
-  if (!request.fds.empty() && !fabric_.services().directory.is_shared()) {
-    remarks_ = std::move(request.fds.front());
-  }
-  const bool is_event = command.code == RDMA_USER_CM_CMD_GET_EVENT;
-  if (!is_event) fabric_.follow_host();
-  if (command.yields_to_events && fabric_.manager().has_events(command.channel)) {
-    fail(EAGAIN, "an event is waiting");
-  }
-  auto reply = cm::ucma::execute(fabric_.manager(), command.channel, command.code,
-                                 request.tail<CmCommand>(), Clock::now());
-  std::vector<CmCommand::Prefetched> prefetched;
-  if (is_event) prefetched = prefetch_queries(fabric_.manager(), command.channel, reply.bytes);
-  CmCommand::Reply fixed{.prefetched_count = static_cast<uint32_t>(prefetched.size()),
-                         .response_size = static_cast<uint32_t>(reply.bytes.size())};
-  std::ranges::copy(bytes_of_text(reply.explanation), std::back_inserter(reply.bytes));
-  auto handover = fabric_.tcp().take_handover();
-  if (handover) fixed.stream = {handover->qp.value(), handover->terms};
-  Message message = Message::of(fixed, std::as_bytes(std::span(prefetched)));
-  message.body.insert(message.body.end(), reply.bytes.begin(), reply.bytes.end());
-  if (handover && handover->socket) message.fds.push_back(std::move(handover->socket));
-  return message;
-}
-
-void Session::close_channel(cm::ChannelId channel) {
-  if (channels_.contains(channel)) fabric_.manager().close_channel(channel, Clock::now());
-  channels_.erase(channel);
+  fail(ENODEV, "the device is gone");
 }
 
 void Session::hang_up() {
   socket_watch_.reset();
-  remarks_.reset();
+  starting_.clear();
+  is_ending_run_ = false;
   if (!view_) return;
   for (const auto& device : view_->devices) device->detach_all(this);
-  while (!channels_.empty()) close_channel(channels_.begin()->first);
+  channels_.close_all();
 }
 
 void Session::end() {

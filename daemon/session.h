@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/event_token.h"
+#include "daemon/cm_channels.h"
 #include "daemon/fabric.h"
 
 namespace softrnic::daemon {
@@ -19,27 +19,30 @@ class Session {
 
   bool is_over() const { return is_over_; }
   void check_process();
+  // Answers a request that has had to wait. Returns when to call again.
+  Instant run_timers(Instant now);
   // The socket of a session that is over, whose process may be waiting for it to close.
   Fd take_socket();
 
  private:
   void on_readable();
-  control::Message answer(control::Message& request);
-  control::Message join(const control::Message& request);
+  // The answer is empty while the request must wait.
+  void reply_with(const std::function<std::optional<control::Message>()>& answer);
+  std::optional<control::Message> answer(control::Message& request);
+  std::optional<control::Message> join(const control::Message& request);
+  std::optional<control::Message> finish_joining();
   Device& device_named(std::string_view name) const;
   control::Message take_port(std::string_view name);
   control::Message query_port(const control::QueryPort& request);
   control::Message resolve_path(const control::ResolvePath& request);
   control::Message set_membership(const control::SetMembership& request);
-  control::Message open_channel();
-  control::Message run_cm_command(control::Message& request);
+  control::Message add_qp_range(const control::AddQpRange& request);
   // These are in session_testbed.cpp. The first returns nothing for a request of another kind.
   std::optional<control::Message> answer_for_testbed(const control::Message& request);
   control::Message begin_run(const control::BeginRun& request);
-  control::Message end_run();
+  std::optional<control::Message> end_run();
   control::Message list_qps();
 
-  void close_channel(cm::ChannelId channel);
   void hang_up();
   void end();
 
@@ -50,13 +53,14 @@ class Session {
   Fd process_;  // A pidfd. There is none for a process in another PID namespace.
   std::optional<EventLoop::Watch> socket_watch_;
   std::optional<EventLoop::Watch> process_watch_;
-  Fd remarks_;               // The stderr of a process that listens.
-  wire::RunId run_ = 0;      // That the process is in.
-  wire::RunId own_run_ = 0;  // That it has begun.
+  link::RunId run_ = 0;      // That the process is in.
+  link::RunId own_run_ = 0;  // That it has begun.
   bool has_joined_ = false;
   bool is_over_ = false;
-  std::shared_ptr<const Fabric::View> view_;
-  std::map<cm::ChannelId, std::unique_ptr<EventToken>> channels_;
+  std::shared_ptr<const DeviceTable::View> view_;
+  DeviceTable::Devices starting_;  // Those that a Join waits for.
+  bool is_ending_run_ = false;     // An EndRun waits for the capture.
+  CmChannels channels_{fabric_};
 };
 
 }  // namespace softrnic::daemon

@@ -11,7 +11,6 @@ std::optional<Message> Session::answer_for_testbed(const Message& request) {
   Testbed& testbed = fabric_.testbed();
   switch (static_cast<Type>(request.type)) {
     case Type::kBeginRun: return begin_run(request.fixed<BeginRun>());
-    case Type::kEndRun: return end_run();
     case Type::kListFaults: return as_file(describe_faults(testbed, own_run_));
     case Type::kListQps: return list_qps();
     case Type::kAddFault:
@@ -45,10 +44,12 @@ Message Session::begin_run(const BeginRun& request) {
 }
 
 // What the run's processes have left behind, such as their DREQs, is still its own.
-Message Session::end_run() {
+std::optional<Message> Session::end_run() {
   before_join_();
   fabric_.deliver_loopback();
   const Testbed::Run* run = fabric_.testbed().find(own_run_);
+  is_ending_run_ = run != nullptr && run->capture.has_backlog();
+  if (is_ending_run_) return std::nullopt;
   return Message::of(EndRun::Reply{.misuses = run != nullptr ? run->misuses : 0});
 }
 
@@ -56,7 +57,7 @@ Message Session::list_qps() {
   Message notice = Message::of(ListQps{});
   Message reply = Message::of(ListQps::Reply{});
   std::tie(notice.fds.emplace_back(), reply.fds.emplace_back()) = socket_pair(SOCK_SEQPACKET);
-  for (const Device* device : fabric_.devices()) device->tell_engines(notice);
+  for (const Device* device : fabric_.devices().running()) device->ask_engines(notice);
   return reply;
 }
 

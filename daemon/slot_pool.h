@@ -1,12 +1,20 @@
 #pragma once
 
 #include <deque>
+#include <list>
+#include <optional>
+#include <set>
+#include <vector>
 
-#include "dataplane/link/ring/fabric_memory.h"
+#include "daemon/event_loop.h"
+#include "dataplane/link/ring/waker.h"
 
 namespace softrnic::daemon {
 
-// Lends out the slots of a fabric, oldest first, so that a stale QP number stays wrong for long.
+// Lends out the slots of a fabric, and the ranges of its QP numbers.
+//
+// A slot comes back only when no process can touch its memory any more: first its owner must have
+// hung up, and then each reader of its rings must have finished. No timer cuts that short.
 class SlotPool {
  public:
   class Lease {
@@ -17,26 +25,50 @@ class SlotPool {
     Lease& operator=(const Lease&) = delete;
     ~Lease();
 
-    wire::Slot slot() const { return slot_; }
+    link::Slot slot() const { return slot_; }
     const link::Counters& counters() const { return pool_.memory_.state(slot_).counters; }
     const link::LateAck& late_ack() const { return pool_.memory_.state(slot_).late_ack; }
-    Fd take_doorbell() { return std::move(doorbell_); }
+    Fd take_wakeup_socket() { return std::move(wakeup_socket_); }
+
+    // Throws ENOMEM if there is none, or if it is not needed and they are getting scarce.
+    wire::QpRange add_range(bool is_needed);
+    const std::vector<wire::QpRange>& ranges() const { return ranges_; }
+
+    // For an owner that may still be running: it keeps the other end of `socket` open for as long
+    // as it uses the slot. It sees the end of our stream when the lease ends.
+    void wait_for_hang_up(Fd socket) { owners_socket_ = std::move(socket); }
 
    private:
     SlotPool& pool_;
-    wire::Slot slot_ = 0;
-    Fd doorbell_;
+    link::Slot slot_ = 0;
+    std::vector<wire::QpRange> ranges_;
+    Fd wakeup_socket_;
+    Fd owners_socket_;
   };
 
-  explicit SlotPool(link::FabricMemory& memory);
+  SlotPool(const link::FabricMemory& memory, link::Waker& waker, EventLoop& loop);
 
-  Instant next_deadline() const { return closed_.empty() ? kNever : closed_.front().first; }
-  void run_timers(Instant now);
+  // Returns when to call again.
+  Instant run_timers(Instant now);
 
  private:
-  link::FabricMemory& memory_;
-  std::deque<wire::Slot> free_;
-  std::deque<std::pair<Instant, wire::Slot>> closed_;  // Until then, their rings are kept.
+  struct Closed {
+    link::Slot slot = 0;
+    Fd owners_socket;  // Until its owner has hung up.
+    std::optional<EventLoop::Watch> watch;
+    Duration interval = 5ms;
+    Instant next_try;
+  };
+
+  void take_back(link::Slot slot, Fd owners_socket) noexcept;
+
+  const link::FabricMemory& memory_;
+  link::Waker& waker_;
+  EventLoop& loop_;
+  std::set<link::Slot> free_slots_;  // The lowest is lent first, which keeps the tables dense.
+  std::deque<wire::QpRange> free_ranges_;  // Oldest first: a stale QP number stays wrong for long.
+  std::list<Closed> closed_;
+  Instant next_try_ = kNever;
 };
 
 }  // namespace softrnic::daemon

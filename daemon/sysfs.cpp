@@ -73,8 +73,9 @@ SysfsDevice::SysfsDevice(const fs::path& fabric, const netdev::Device& device,
     for (const char* name : {"counters", "hw_counters"}) fs::create_directories(port / name);
     write(port / "link_layer", "Ethernet");
     write(port / "rate", control::kRateText);
-    write(port / "cap_mask",
-          fmt::format("{:#010x}", control::port_capabilities(device.abilities.is_iwarp)));
+    write(
+        port / "cap_mask",
+        fmt::format("{:#010x}", control::port_capabilities(traits_of(device.abilities.transport))));
     write(port / "pkeys/0", "0xffff");
     for (const char* name : {"lid", "sm_lid"}) write(port / name, "0x0");
     for (const char* name : {"lid_mask_count", "sm_sl"}) write(port / name, "0");
@@ -95,7 +96,7 @@ void SysfsDevice::write_identity() const {
       in_groups(std::bit_cast<std::array<uint8_t, 8>>(wire::Be64(device_.guid)));
   write(folder_ / "modalias", control::kModalias);
   write(folder_ / "numa_node", "-1");
-  write(class_folder() / "node_type", device_.abilities.is_iwarp ? "4: RNIC" : "1: CA");
+  write(class_folder() / "node_type", traits_of(device_.abilities.transport).node_type);
   write(class_folder() / "node_guid", guid);
   write(class_folder() / "sys_image_guid", guid);
   write(class_folder() / "node_desc", "softrnic " + device_.name);

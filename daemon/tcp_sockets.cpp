@@ -4,6 +4,7 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+#include <netinet/tcp.h>
 #include <algorithm>
 
 #include "dataplane/wire/socket_address.h"
@@ -79,7 +80,7 @@ cm::Tcp::Socket TcpSockets::listen(const cm::Listening& wanted, bool takes_local
         wanted.address.port);
   }
   check(result, fmt::format("listen on TCP port {} for iWARP", wanted.address.port));
-  const Socket socket = add(std::move(fd), wanted.run);
+  const Socket socket = add(std::move(fd), wanted.mark);
   sockets_.at(socket).is_listener = true;
   watch(socket, &TcpSockets::on_acceptable);
   return socket;
@@ -109,7 +110,7 @@ cm::Tcp::Socket TcpSockets::dial(const cm::Call& call) {
   check(bind_to(fd, call.local), fmt::format("take TCP port {} for iWARP", call.local.port));
   const auto remote = SocketAddress::make(call.remote.ip, call.remote.port, call.remote.scope);
   const int error = sys::connect(fd.get(), &remote, remote.size()) == 0 ? 0 : errno;
-  const Socket socket = add(std::move(fd), path.run);
+  const Socket socket = add(std::move(fd), path.mark);
   if (error != EINPROGRESS) sockets_.at(socket).error = error;
   watch(socket, &TcpSockets::on_dialled, EPOLLOUT);
   return socket;
@@ -137,7 +138,23 @@ void TcpSockets::write(Socket socket, ConstBytes bytes) {
 }
 
 void TcpSockets::hand_over(Socket socket, wire::Qpn qp, const wire::MpaTerms& terms) {
-  handover_ = {Fd(::fcntl(sockets_.at(socket).fd.get(), F_DUPFD_CLOEXEC, 0)), qp, terms};
+  Entry& entry = sockets_.at(socket);
+  entry.has_carried_sends = true;
+  *handover_ = {Fd(::fcntl(entry.fd.get(), F_DUPFD_CLOEXEC, 0)), qp, terms};
+}
+
+std::optional<TcpSockets::Handover> TcpSockets::catch_handover(
+    const std::function<void()>& command) {
+  std::optional<Handover> handover;
+  handover_ = &handover;
+  try {
+    command();
+  } catch (...) {
+    handover_ = nullptr;
+    throw;
+  }
+  handover_ = nullptr;
+  return handover;
 }
 
 void TcpSockets::close(Socket socket) {
@@ -157,16 +174,29 @@ void TcpSockets::drain(Socket socket) {
   const ssize_t size =
       sys::recv(sockets_.at(socket).fd.get(), nullptr, kPortion, MSG_DONTWAIT | MSG_TRUNC);
   if (size > 0 || (size < 0 && errno == EAGAIN)) return;
+  if (is_delivering(socket)) {  // Linux gives up on a socket without an owner much sooner.
+    pause(socket);
+    draining_[socket] = Instant();
+    return;
+  }
   draining_.erase(socket);
   sockets_.erase(socket);
 }
 
+// It is so for as long as TCP itself keeps trying, however slow the link or the peer is.
+bool TcpSockets::is_delivering(Socket socket) const {
+  const Entry& entry = sockets_.at(socket);
+  int unacknowledged = 0;  // The FIN counts as a byte.
+  ::ioctl(entry.fd.get(), SIOCOUTQ, &unacknowledged);
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  ::getsockopt(entry.fd.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  return entry.has_carried_sends && unacknowledged > 1 && info.tcpi_state != TCP_CLOSE;
+}
+
 bool TcpSockets::is_delivering() const {
-  return std::ranges::any_of(draining_, [this](const auto& entry) {
-    int unacknowledged = 0;  // The FIN counts as a byte.
-    ::ioctl(sockets_.at(entry.first).fd.get(), SIOCOUTQ, &unacknowledged);
-    return unacknowledged > 1;
-  });
+  return std::ranges::any_of(draining_,
+                             [this](const auto& entry) { return is_delivering(entry.first); });
 }
 
 Instant TcpSockets::run_timers(Instant now) {
@@ -174,7 +204,7 @@ Instant TcpSockets::run_timers(Instant now) {
   for (const Socket listener : std::exchange(resting_, {}))
     watch(listener, &TcpSockets::on_acceptable);
   std::erase_if(draining_, [&](const auto& entry) {
-    return entry.second <= now && sockets_.erase(entry.first) > 0;
+    return entry.second <= now && !is_delivering(entry.first) && sockets_.erase(entry.first) > 0;
   });
   return next_chores_ = draining_.empty() ? kNever : now + kChoresInterval;
 }
@@ -187,7 +217,7 @@ void TcpSockets::capture(Socket socket, bool is_sent, ConstBytes bytes) {
   file->add(is_sent ? sent : received, bytes);
 }
 
-cm::Tcp::Socket TcpSockets::add(Fd fd, wire::RunId run) {
+cm::Tcp::Socket TcpSockets::add(Fd fd, link::RunId run) {
   const Socket socket{++last_socket_};
   sockets_[socket].fd = std::move(fd);
   sockets_[socket].run = run;

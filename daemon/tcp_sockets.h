@@ -37,7 +37,8 @@ class TcpSockets final : public cm::Tcp {
   bool ask_to_close(wire::Qpn qp) override { return ask_to_close_(qp); }
   void close(Socket socket) override;
 
-  std::optional<Handover> take_handover() { return std::exchange(handover_, std::nullopt); }
+  // Runs a program's command, and returns the stream that the CM has handed over during it.
+  std::optional<Handover> catch_handover(const std::function<void()>& command);
   // Whether a peer has yet to receive what was written to a socket that is closing.
   bool is_delivering() const;
   // Returns when to call again.
@@ -46,19 +47,21 @@ class TcpSockets final : public cm::Tcp {
  private:
   struct Entry {
     Fd fd;
-    wire::RunId run = 0;
+    link::RunId run = 0;
     bool is_listener = false;
+    bool has_carried_sends = false;
     int error = 0;  // Of a connect that failed at once.
     std::optional<EventLoop::Watch> watch;
   };
 
-  Socket add(Fd fd, wire::RunId run);
+  Socket add(Fd fd, link::RunId run);
   void capture(Socket socket, bool is_sent, ConstBytes bytes);
   void watch(Socket socket, void (TcpSockets::*handler)(Socket), uint32_t events = EPOLLIN);
   void on_acceptable(Socket listener);
   void on_dialled(Socket socket);
   void on_readable(Socket socket) { client_->on_readable(socket, Clock::now()); }
   void drain(Socket socket);
+  bool is_delivering(Socket socket) const;
 
   EventLoop& loop_;
   Testbed& testbed_;
@@ -66,10 +69,10 @@ class TcpSockets final : public cm::Tcp {
   Client* client_ = nullptr;
   uint64_t last_socket_ = 0;
   std::unordered_map<Socket, Entry> sockets_;
-  std::map<Socket, Instant> draining_;  // With when to give up.
+  std::map<Socket, Instant> draining_;  // With when to stop waiting for the peer to close.
   std::vector<Socket> resting_;         // Listeners that have run out of descriptors.
   Instant next_chores_ = kNever;
-  std::optional<Handover> handover_;
+  std::optional<Handover>* handover_ = nullptr;  // The result of the running catch_handover().
 };
 
 }  // namespace softrnic::daemon

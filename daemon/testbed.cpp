@@ -9,7 +9,7 @@ namespace softrnic::daemon {
 
 using Action = link::FaultRule::Action;
 
-wire::RunId Testbed::begin_run(Fd* reader) {
+link::RunId Testbed::begin_run(Fd* reader) {
   constexpr size_t kMaxRuns = 1024;
   if (runs_.size() == kMaxRuns) fail(ENOSPC, "a fabric has at most {} such runs", kMaxRuns);
   do {
@@ -17,25 +17,34 @@ wire::RunId Testbed::begin_run(Fd* reader) {
   } while (last_run_ == 0 || runs_.contains(last_run_));
   Fd writer;
   if (reader != nullptr) std::tie(writer, *reader) = socket_pair(SOCK_SEQPACKET);
-  runs_[last_run_] = {link::Capture(std::move(writer), 1s)};
+  runs_[last_run_] = {link::Capture(std::move(writer))};
   return last_run_;
 }
 
-void Testbed::end_run(wire::RunId run) {
+void Testbed::end_run(link::RunId run) {
   if (runs_.erase(run) > 0) clear(run);
 }
 
-Testbed::Run* Testbed::find(wire::RunId run) {
+Testbed::Run* Testbed::find(link::RunId run) {
   const auto found = runs_.find(run);
   return found != runs_.end() ? &found->second : nullptr;
 }
 
-link::Capture* Testbed::capture_of(wire::RunId run) {
+link::Capture* Testbed::capture_of(link::RunId run) {
   Run* found = find(run);
   return found != nullptr && found->capture ? &found->capture : nullptr;
 }
 
-void Testbed::add(std::string_view text, uint64_t seed, wire::RunId run,
+Instant Testbed::flush_captures(Instant now) {
+  Instant next = kNever;
+  for (auto& [id, run] : runs_) {
+    run.capture.flush();
+    if (run.capture.has_backlog()) next = now + 1ms;
+  }
+  return next;
+}
+
+void Testbed::add(std::string_view text, uint64_t seed, link::RunId run,
                   std::vector<Device*> devices) {
   constexpr size_t kMaxFaults = 1024;
   if (faults_.size() == kMaxFaults) fail(ENOSPC, "there are too many faults: clear them");
@@ -52,12 +61,13 @@ void Testbed::add(std::string_view text, uint64_t seed, wire::RunId run,
     fault.rule.device = devices.front()->id();
   }
   for (const Device* device : devices) {
-    if (parsed.suits(device->spec().is_iwarp())) fault.devices.push_back(device->id());
+    if (parsed.suits(device->spec().transport)) fault.devices.push_back(device->id());
   }
   if (fault.devices.empty()) {
     fail(EINVAL, "fault '{}' cannot apply: {}", text,
-         parsed.suits(true) ? "reset is for iWARP, so use event=qp-error"
-                            : "iWARP takes delay, rate, corrupt and reset, for any opcode");
+         parsed.suits(wire::Transport::kIwarp)
+             ? "reset is for iWARP, so use event=qp-error"
+             : "iWARP takes delay, rate, corrupt and reset, for any opcode");
   }
   if (fault.rule.is_event()) {
     fault.due = Clock::now() + fault.rule.delay;
@@ -82,7 +92,7 @@ size_t Testbed::arm(const link::FaultRule& rule) {
   return last_entry_;
 }
 
-void Testbed::clear(wire::RunId run) {
+void Testbed::clear(link::RunId run) {
   std::erase_if(faults_, [&](const Fault& fault) {
     const bool goes = run == 0 || fault.rule.run == run;
     if (goes && !fault.rule.is_event()) disarm(fault.entry);
@@ -119,8 +129,7 @@ void Testbed::happen(const link::FaultRule& event, Device& device) {
     netdevs_.hold_down(device.id(), true);
   }
   if (event.action == Action::kPortUp) end_outage(device.id());
-  if (event.action == Action::kQpError)
-    device.tell_engines(control::Message::of(control::FailQp{event.qp}), event.run);
+  if (event.action == Action::kQpError) device.tell_engines(control::FailQp{event.qp}, event.run);
   if (event.action == Action::kDeviceRemoval) device.condemn();
 }
 

@@ -30,25 +30,26 @@ class Testbed {
         devices_(std::move(devices)) {}
 
   // `reader` gets the other end of the capture's socket, if it is not null.
-  wire::RunId begin_run(Fd* reader);
-  void end_run(wire::RunId run);
+  link::RunId begin_run(Fd* reader);
+  void end_run(link::RunId run);
   // These two are null if there is none.
-  Run* find(wire::RunId run);
-  link::Capture* capture_of(wire::RunId run);
+  Run* find(link::RunId run);
+  link::Capture* capture_of(link::RunId run);
 
   // Throws if the rule is wrong, or can apply to none of these devices.
-  void add(std::string_view text, uint64_t seed, wire::RunId run, std::vector<Device*> devices);
+  void add(std::string_view text, uint64_t seed, link::RunId run, std::vector<Device*> devices);
   // With a run of 0, those of all.
-  void clear(wire::RunId run);
+  void clear(link::RunId run);
   const std::list<Fault>& faults() const { return faults_; }
   uint64_t injected_by(const Fault& fault) const;
 
-  // Returns when to call again.
+  // These two return when to call again.
   Instant run_timers(Instant now);
+  Instant flush_captures(Instant now);
 
  private:
   struct Outage {
-    wire::RunId run;
+    link::RunId run;
     size_t entry;
   };
 
@@ -60,8 +61,8 @@ class Testbed {
   link::FaultTable& table_;
   netdev::NetdevMap& netdevs_;
   Devices devices_;
-  std::map<wire::RunId, Run> runs_;
-  wire::RunId last_run_ = 0;
+  std::map<link::RunId, Run> runs_;
+  link::RunId last_run_ = 0;
   std::list<Fault> faults_;
   std::map<wire::DeviceId, Outage> outages_;
   size_t last_entry_ = 0;

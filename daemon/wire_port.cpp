@@ -1,6 +1,8 @@
 #include "daemon/wire_port.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <algorithm>
 
 #include "base/log.h"
 
@@ -32,12 +34,11 @@ WirePort::WirePort(Services& services, const control::DeviceSpec& spec, wire::De
       fail(EINVAL, "link=dpdk needs an Ethernet netdev, and {} is none: use link=socket", name);
     }
     ifindex_ = netdev.ifindex;
-    if (!spec.is_iwarp()) udp_ = open_udp(netdev);
+    if (!spec.traits().runs_on_tcp) udp_ = open_udp(netdev);
   }
   // iWARP's TCP is the kernel's, which needs a pump only for a port that it cannot see.
-  if (uses_dpdk_ && (!spec.is_iwarp() || ifindex_ == 0))
+  if (uses_dpdk_ && (!spec.traits().runs_on_tcp || ifindex_ == 0))
     pump_ = std::make_unique<PumpProcess>(services, spec, device, number);
-  if (!spec.devargs.empty()) open_twin(spec);
 }
 
 std::shared_ptr<link::UdpPortGroup> WirePort::open_udp(const netdev::Netdev& netdev) const {
@@ -46,7 +47,8 @@ std::shared_ptr<link::UdpPortGroup> WirePort::open_udp(const netdev::Netdev& net
   return udp;
 }
 
-void WirePort::open_twin(const control::DeviceSpec& spec) {
+void WirePort::bring_up(const control::DeviceSpec& spec) {
+  if (spec.devargs.empty()) return;
   netdev::Host& host = services_.host;
   ifindex_ = find_netdev(host, spec.netdevs.front()).ifindex;
   host.bring_up(ifindex_);

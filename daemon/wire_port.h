@@ -13,6 +13,11 @@ class WirePort {
   WirePort(Services& services, const control::DeviceSpec& spec, wire::DeviceId device,
            uint8_t number);
 
+  // False while a pump is starting. Throws the error of one that has failed.
+  bool is_ready() { return !pump_ || pump_->is_ready(); }
+  // Comes once it is ready.
+  void bring_up(const control::DeviceSpec& spec);
+
   uint32_t ifindex() const { return ifindex_; }
   // One of these two is null, and on an iWARP port both may be.
   PumpProcess* pump() const { return pump_.get(); }
@@ -34,7 +39,6 @@ class WirePort {
 
   std::shared_ptr<link::UdpPortGroup> open_udp(const netdev::Netdev& netdev) const;
   void open_upper(const netdev::Netdev& netdev, link::PacketSink& sink, link::Counters& counters);
-  void open_twin(const control::DeviceSpec& spec);
 
   Services& services_;
   wire::DeviceId device_;

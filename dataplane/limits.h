@@ -5,6 +5,7 @@
 // What a device advertises and enforces. Any mix of these can be created.
 namespace softrnic {
 
+inline constexpr uint32_t kMaxQps = 262'144;  // Of one context.
 inline constexpr uint32_t kMaxQueueDepth = 32'768;
 inline constexpr uint32_t kMaxSges = 32;
 inline constexpr uint32_t kMaxInlineSize = 512;

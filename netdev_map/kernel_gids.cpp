@@ -44,17 +44,17 @@ std::vector<std::string> netdevs_of_device(const fs::path& device) {
 }
 
 void read_port(const fs::path& device, const fs::path& port, std::vector<KernelGid>& gids) {
-  const bool is_iwarp = read_line(device / "node_type").ends_with("RNIC");
+  const bool is_rnic = read_line(device / "node_type").ends_with("RNIC");
   for (const fs::path& entry : list(port / "gids")) {
     std::vector names{read_line(port / "gid_attrs/ndevs" / entry.filename())};
-    if (is_iwarp && names.front().empty()) names = netdevs_of_device(device);
+    if (is_rnic && names.front().empty()) names = netdevs_of_device(device);
     for (const std::string& name : names) {
       if (name.empty()) continue;
       const bool is_v2 = read_line(port / "gid_attrs/types" / entry.filename()) == "RoCE v2";
       const char* roce = is_v2 ? "v2" : "v1";
       gids.push_back({device.filename(), static_cast<uint8_t>(number_of(port)), number_of(entry),
                       wire::Gid::parse(read_line(entry)).value_or(wire::Gid{}),
-                      is_iwarp ? "iwarp" : roce, name});
+                      is_rnic ? "iwarp" : roce, name});
     }
   }
 }

@@ -79,12 +79,13 @@ const Device& NetdevMap::device(wire::DeviceId id) const {
 
 Traits NetdevMap::traits_of(wire::DeviceId id) const {
   const Device& found = device(id);
-  return {found.abilities.is_iwarp, found.is_host_only(), found.abilities.mpa};
+  return {found.abilities.transport, found.is_host_only(), found.abilities.mpa};
 }
 
 // As in Linux, an RNIC's GID starts with its MAC address. Where there is none, the GUID serves.
 std::vector<GidEntry> NetdevMap::shown_gids(const Device& device, const Port& port) const {
-  if (!device.abilities.is_iwarp) return {port.gids.entries().begin(), port.gids.entries().end()};
+  if (wire::traits_of(device.abilities.transport).has_ip_gids)
+    return {port.gids.entries().begin(), port.gids.entries().end()};
   GidEntry entry{{.ifindex = std::max(port.ifindex, kLoopback.ifindex)}, wire::RoceVersion::kV1};
   const Netdev* netdev = host_.find(port.ifindex);
   if (netdev != nullptr && netdev->mac != wire::MacAddress{}) {
@@ -98,13 +99,13 @@ std::vector<GidEntry> NetdevMap::shown_gids(const Device& device, const Port& po
 
 // A netdev belongs to one port of each transport at most: the nearest under it, and under a bridge
 // the first.
-uint32_t NetdevMap::named_netdev_under(uint32_t ifindex, bool is_iwarp) const {
+uint32_t NetdevMap::named_netdev_under(uint32_t ifindex, wire::Transport transport) const {
   for (const auto& [id, device] : devices_) {
-    if (device.abilities.is_iwarp != is_iwarp) continue;
+    if (device.abilities.transport != transport) continue;
     if (std::ranges::count(device.ports, ifindex, &Port::ifindex) > 0) return ifindex;
   }
   for (const uint32_t lower : host_.lowers_of(ifindex)) {
-    if (const uint32_t named = named_netdev_under(lower, is_iwarp)) return named;
+    if (const uint32_t named = named_netdev_under(lower, transport)) return named;
   }
   return 0;
 }
@@ -116,7 +117,7 @@ std::vector<uint32_t> NetdevMap::netdevs_of(const Device& device, const Port& po
   if (own->master == 0) netdevs.push_back(own->ifindex);
   for (const auto& [ifindex, upper] : host_.netdevs()) {
     if (&upper == own || upper.master != 0) continue;
-    if (named_netdev_under(ifindex, device.abilities.is_iwarp) != own->ifindex) continue;
+    if (named_netdev_under(ifindex, device.abilities.transport) != own->ifindex) continue;
     const bool has_own_device = !upper.kernel_gids.empty() && own->kernel_gids.empty();
     const auto vlans = host_.vlans_between(ifindex, own->ifindex);
     const bool has_plain_tag = vlans.empty() || (vlans.size() == 1 && !vlans[0]->has_service_tag);

@@ -22,7 +22,7 @@ struct Abilities {
   bool has_v2 = true;
   bool has_v1 = false;
   bool builds_frames = false;  // It then writes VLAN tags itself: one, of 802.1Q.
-  bool is_iwarp = false;
+  wire::Transport transport = wire::Transport::kRoce;
   wire::MpaSettings mpa;
   wire::GidLayout gid_layout = wire::GidLayout::kOwn;
 };
@@ -84,7 +84,7 @@ class NetdevMap final : public Resolver {
                           const wire::Gid& destination) const;
 
  private:
-  uint32_t named_netdev_under(uint32_t ifindex, bool is_iwarp) const;
+  uint32_t named_netdev_under(uint32_t ifindex, wire::Transport transport) const;
   std::vector<uint32_t> netdevs_of(const Device& device, const Port& port) const;
   std::vector<GidEntry> gids_of(const Device& device, const Port& port) const;
   void read_link_state(Port& port) const;

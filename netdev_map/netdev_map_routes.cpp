@@ -54,7 +54,7 @@ Resolution NetdevMap::from_entry(const Device& device, uint8_t port_number,
                         .guid = device.guid,
                         .gid_index = gid_index,
                         .mtu = port.mtu,
-                        .is_iwarp = device.abilities.is_iwarp};
+                        .transport = device.abilities.transport};
   const Netdev* netdev = host_.find(entry.ifindex);
   if (netdev != nullptr && !device.is_host_only()) limit_mtu(resolution, netdev->mtu);
   return resolution;

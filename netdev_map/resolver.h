@@ -4,6 +4,7 @@
 
 #include "dataplane/wire/mpa_setup.h"
 #include "dataplane/wire/path.h"
+#include "dataplane/wire/transport.h"
 #include "netdev_map/host.h"
 
 namespace softrnic::netdev {
@@ -18,11 +19,11 @@ struct Resolution {
   uint8_t gid_index = 0;
   uint8_t mtu = 0;  // A code.
   wire::Gid next_hop;
-  bool is_iwarp = false;
+  wire::Transport transport = wire::Transport::kRoce;
 };
 
 struct Traits {
-  bool is_iwarp = false;
+  wire::Transport transport = wire::Transport::kRoce;
   bool is_host_only = false;
   wire::MpaSettings mpa;
 };

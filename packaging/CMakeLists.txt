@@ -3,9 +3,10 @@ set(page ${CMAKE_CURRENT_BINARY_DIR}/softrnic.1.gz)
 add_custom_command(OUTPUT ${page} DEPENDS softrnic.1
                    COMMAND gzip -9nc ${CMAKE_CURRENT_SOURCE_DIR}/softrnic.1 > ${page})
 add_custom_target(man_page ALL DEPENDS ${page})
+add_dependencies(product man_page)
 install(FILES ${page} DESTINATION share/man/man1)
 install(FILES softrnic.bash DESTINATION share/bash-completion/completions RENAME softrnic)
-install(FILES ../README.md DESTINATION share/doc/softrnic)
+install(FILES ../README.md ../CHANGELOG.md DESTINATION share/doc/softrnic)
 install(DIRECTORY ../docs DESTINATION share/doc/softrnic)
 
 set(CPACK_GENERATOR DEB)

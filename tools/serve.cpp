@@ -15,14 +15,16 @@ namespace softrnic::tools {
 namespace {
 
 void shed_inherited_limits() {
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &files);
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_FSIZE}) {
+    rlimit limit{};
+    ::getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(resource, &limit);
+  }
   ::umask(S_IWGRP | S_IWOTH);
   (void)std::signal(SIGPIPE, SIG_IGN);
   (void)std::signal(SIGXFSZ, SIG_IGN);
-  unpin_thread();
+  run_on(all_cpus());
   ask_for_prompt_wakeups();
 }
 
@@ -42,7 +44,8 @@ void run_server(const control::FabricDirectory& directory, control::FabricDirect
     const Fd starter(::accept4(claim.listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
     directory.remove();
     if (starter && control::receive(starter)) {
-      send(starter, control::Message::failure(errno_from_current_exception(), error.what()));
+      (void)send(starter,  // A starter that is gone needs no explanation.
+                 control::Message::failure(errno_from_current_exception(), error.what()));
     }
     throw;
   }

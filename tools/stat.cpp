@@ -62,7 +62,7 @@ Json gather(const std::string& fabric) {
           processes.try_emplace(pid, Json{{"pid", pid}, {"command", name}}).first->second;
       process["devices"].push_back(device["name"]);
       for (const ListQps::Qp& qp : qps) {
-        if (wire::Qpn(qp.number).slot() == context["slot"])
+        if (qp.context == context["slot"])
           report["qps"].push_back(describe_qp(qp, device["name"], pid));
       }
     }

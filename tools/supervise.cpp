@@ -89,7 +89,7 @@ int oversee(control::Client& daemon, const Supervision& supervision,
   const sigset_t mask = hold_signals();
   std::optional<CaptureProcess> writer;
   if (!begun.fds.empty()) writer.emplace(std::move(begun.fds.front()), supervision.capture);
-  const wire::RunId run = begun.fixed<control::BeginRun::Reply>().run;
+  const link::RunId run = begun.fixed<control::BeginRun::Reply>().run;
   ::setenv(control::kRunVariable, std::to_string(run).c_str(), 1);
   if (supervision.is_strict) ::setenv(control::kStrictVariable, "1", 1);
 

@@ -35,7 +35,7 @@ IbTransport::Connection IbTransport::make_connection(ibv_qp_type type,
 
 IbTransport::Connection& IbTransport::add(Connection connection, Handle owner) {
   connection.owner = owner;
-  sender_.on_concern(connection.agreement.route.path.run = client_->run_of(owner));
+  sender_.on_mark(connection.agreement.route.path.mark = client_->mark_of(owner));
   by_owner_[owner] = connection.local_id;
   return connections_[connection.local_id] = connection;
 }
@@ -110,8 +110,7 @@ void IbTransport::on_first_packet(wire::Qpn qp, Instant now) {
 }
 
 void IbTransport::run_timers(Instant now) {
-  while (next_deadline() <= now)
-    apply(connections_.at(timers_.begin()->second), ib::Timeout{}, now);
+  while (const auto id = timers_.first_due(now)) apply(connections_.at(*id), ib::Timeout{}, now);
 }
 
 bool IbTransport::is_disconnecting() const {
@@ -127,7 +126,7 @@ void IbTransport::request(Handle id, const ib::Input& input, Instant now) {
 
 int IbTransport::apply(Connection& connection, const ib::Input& input, Instant now,
                        std::optional<uint64_t> answering) {
-  sender_.on_concern(connection.path().run);
+  sender_.on_mark(connection.path().mark);
   const ib::Agreement& agreement = connection.agreement;
   ib::Step step =
       advance(connection.state, input,
@@ -149,7 +148,6 @@ int IbTransport::apply(Connection& connection, const ib::Input& input, Instant n
 
 void IbTransport::set_state(Connection& connection, const ib::State& state) {
   const LocalId id = connection.local_id;
-  timers_.erase({deadline_of(connection.state), id});
   connection.state = state;
   if (connection.local_qp && !is_in<ib::RepSent>(state)) {
     erase_entry(awaiting_, connection.local_qp->value(), id);
@@ -163,10 +161,8 @@ void IbTransport::set_state(Connection& connection, const ib::State& state) {
   const bool is_over =
       is_in<ib::Closed>(state) ||
       (is_in<ib::TimeWait>(state) && connection.path().loopback && !connection.owner);
-  if (!is_over) {
-    if (deadline_of(state) != kNever) timers_.emplace(deadline_of(state), id);
-    return;
-  }
+  timers_.move(id, connection.deadline, is_over ? kNever : deadline_of(state));
+  if (!is_over) return;
   erase_entry(by_remote_id_, connection.key(connection.remote_id.value()), id);
   if (!connection.owner) connections_.erase(id);
 }

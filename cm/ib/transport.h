@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "base/timer_queue.h"
 #include "cm/ib/parameters.h"
 #include "cm/ib/state.h"
 #include "cm/transport.h"
@@ -23,8 +24,9 @@ class IbTransport final : public Transport {
     virtual ~Sender() = default;
     // A loopback packet comes back through receive(), but not during this call.
     virtual void send(const wire::Path& path, ConstBytes packet) = 0;
-    // What is being done is for that run. If it is receive(), this comes before any answer.
-    virtual void on_concern(wire::RunId /*run*/) {}
+    // The connection that is being served has that mark. In receive(), this comes before any
+    // answer.
+    virtual void on_mark(wire::Mark /*mark*/) {}
   };
 
   // Peers see whole ids, so they could follow a generator that only has a secret seed.
@@ -48,7 +50,7 @@ class IbTransport final : public Transport {
   // A QP of ours has heard from its peer.
   void on_first_packet(wire::Qpn qp, Instant now);
 
-  Instant next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->first; }
+  Instant next_deadline() const { return timers_.next_deadline(); }
   void run_timers(Instant now);
 
   // Whether a peer has yet to confirm that it knows of a disconnection.
@@ -69,6 +71,7 @@ class IbTransport final : public Transport {
     std::optional<wire::Qpn> local_qp;
     ib::Agreement agreement;
     ib::State state;
+    Instant deadline = kNever;
 
     const wire::Path& path() const { return agreement.route.path; }
     RemoteKey key(uint32_t number) const { return {path().device, path().destination, number}; }
@@ -116,7 +119,7 @@ class IbTransport final : public Transport {
   std::map<RemoteKey, LocalId> by_remote_id_;       // Of passive sides.
   std::map<RemoteKey, LocalId> by_remote_qp_;       // Of passive sides that are open.
   std::unordered_map<uint32_t, LocalId> awaiting_;  // Passive sides that lack an RTU, by their QP.
-  std::set<std::pair<Instant, LocalId>> timers_;
+  TimerQueue<LocalId> timers_;
 };
 
 }  // namespace softrnic::cm

@@ -43,7 +43,7 @@ bool IbTransport::receive(const wire::Path& arrival, ConstBytes packet, Instant 
 
 void IbTransport::answer(const Arrival& arrival, const wire::CmMessage& message) {
   wire::Path back = resolver_.reply_to(arrival.path).path;
-  back.run = arrival.path.run;
+  back.mark = arrival.path.mark;
   send(back, {arrival.transaction_id, message});
 }
 

@@ -4,6 +4,7 @@
 #include "base/result.h"
 #include "cm/types.h"
 #include "dataplane/wire/mpa_setup.h"
+#include "dataplane/wire/numbers.h"
 
 namespace softrnic::cm {
 

@@ -33,7 +33,7 @@ void MpaTransport::connect(Handle id, const Call& call, Instant now) {
 }
 
 void MpaTransport::dial(Connection connection, Handle id) {
-  connection.call.route.path.run = client_->run_of(id);
+  connection.call.route.path.mark = client_->mark_of(id);
   const Socket socket = connection.socket = by_owner_[id] = tcp_.dial(connection.call);
   connection.owner = id;
   Connection& added = connections_[socket] = std::move(connection);
@@ -190,17 +190,17 @@ void MpaTransport::on_stream_ended(wire::Qpn qp, bool was_orderly) {
          Event{EventType::kDisconnected, was_orderly ? 0 : -ECONNRESET});
 }
 
-void MpaTransport::on_engine_gone(wire::Slot slot) {
+void MpaTransport::on_qps_gone(wire::QpRange range) {
   std::vector<wire::Qpn> orphans;
   for (const auto& [number, socket] : by_qp_) {
-    if (wire::Qpn(number).slot() == slot) orphans.emplace_back(number);
+    if (wire::Qpn(number).range() == range) orphans.emplace_back(number);
   }
   for (const wire::Qpn qp : orphans) on_stream_ended(qp, false);
 }
 
 void MpaTransport::run_timers(Instant now) {
-  while (next_deadline() <= now) {
-    Connection& connection = connections_.at(timers_.begin()->second);
+  while (const auto socket = timers_.first_due(now)) {
+    Connection& connection = connections_.at(*socket);
     if (connection.owner) {
       fail_to_connect(connection, ETIMEDOUT, "it does not answer");
     } else if (connection.stage == Stage::kAwaitingRequest) {
@@ -217,8 +217,7 @@ MpaTransport::Connection* MpaTransport::owned_by(Handle id) {
 }
 
 void MpaTransport::set_deadline(Connection& connection, Instant deadline) {
-  timers_.erase({std::exchange(connection.deadline, deadline), connection.socket});
-  if (deadline != kNever) timers_.emplace(deadline, connection.socket);
+  timers_.move(connection.socket, connection.deadline, deadline);
 }
 
 void MpaTransport::finish(Connection& connection, std::optional<Event> last_event) {

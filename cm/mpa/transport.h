@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "base/timer_queue.h"
 #include "cm/mpa/tcp.h"
 #include "cm/transport.h"
 
@@ -40,9 +41,9 @@ class MpaTransport final : public Transport, private Tcp::Client {
 
   // A QP has let go of its stream. So have all QPs of an engine that is gone.
   void on_stream_ended(wire::Qpn qp, bool was_orderly);
-  void on_engine_gone(wire::Slot slot);
+  void on_qps_gone(wire::QpRange range);
 
-  Instant next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->first; }
+  Instant next_deadline() const { return timers_.next_deadline(); }
   void run_timers(Instant now);
   size_t connection_count() const { return connections_.size(); }
 
@@ -117,7 +118,7 @@ class MpaTransport final : public Transport, private Tcp::Client {
   std::unordered_map<Handle, Socket> by_owner_;
   std::unordered_map<uint32_t, Socket> by_qp_;  // Of those that are streaming.
   std::set<Socket> half_open_;                  // The oldest comes first.
-  std::set<std::pair<Instant, Socket>> timers_;
+  TimerQueue<Socket> timers_;
 };
 
 }  // namespace softrnic::cm

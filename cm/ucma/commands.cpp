@@ -4,19 +4,10 @@
 
 #include "base/error.h"
 #include "cm/ucma/abi.h"
+#include "cm/ucma/command.h"
 
 namespace softrnic::cm::ucma {
 namespace {
-
-// From rdma-core 60 on, and so not in every <rdma/rdma_user_cm.h>.
-constexpr uint32_t kWriteCmEvent = 24;
-struct WriteCmEvent {
-  uint32_t id;
-  uint32_t reserved;
-  uint32_t event;
-  int32_t status;
-  uint64_t argument;
-};
 
 // The library presets the device index at the end of some replies, to say that it is not known.
 template <typename T>
@@ -28,12 +19,12 @@ Reply reply_with(const T& value) {
 
 class Interpreter {
  public:
-  Interpreter(Manager& manager, ChannelId channel, ConstBytes bytes, Instant now)
-      : manager_(manager), channel_(channel), bytes_(bytes), now_(now) {}
+  Interpreter(Manager& manager, ChannelId channel, const Command& command, Instant now)
+      : manager_(manager), channel_(channel), command_(command), now_(now) {}
 
-  template <typename Command>
+  template <typename Body>
   Reply run() {
-    const auto command = load_prefix<Command>(bytes_);  // An older library sends less.
+    const auto command = command_.as<Body>();
     if constexpr (std::is_void_v<decltype(on(command))>) {
       on(command);
       return {};
@@ -43,7 +34,7 @@ class Interpreter {
   }
 
   Reply leave_group() {
-    const Handle join = load_prefix<rdma_ucm_destroy_id>(bytes_).id;
+    const Handle join = command_.as<rdma_ucm_destroy_id>().id;
     return reply_with(rdma_ucm_destroy_id_resp{manager_.leave_group(channel_, join)});
   }
 
@@ -89,8 +80,8 @@ class Interpreter {
 
   void on(const rdma_ucm_resolve_ip& command) { resolve(command); }
   void on(const rdma_ucm_resolve_addr& command) { resolve(command); }
-  template <typename Command>
-  void resolve(const Command& command) {
+  template <typename Body>
+  void resolve(const Body& command) {
     const Address destination = read_address(bytes_of(command.dst_addr));
     if (destination.family == AF_UNSPEC) fail(EINVAL, "the destination has no family");
     adopt_port_space(id(command.id), bytes_of(command.dst_addr));
@@ -124,8 +115,8 @@ class Interpreter {
 
   Reply on(const rdma_ucm_join_ip_mcast& command) { return join(command); }
   Reply on(const rdma_ucm_join_mcast& command) { return join(command); }
-  template <typename Command>
-  Reply join(const Command& command) {
+  template <typename Body>
+  Reply join(const Body& command) {
     const wire::Gid group = read_address(bytes_of(command.addr)).ip;
     return reply_with(
         rdma_ucm_create_id_resp{manager_.join_group(id(command.id), command.uid, group)});
@@ -142,7 +133,8 @@ class Interpreter {
 
   void on(const rdma_ucm_set_option& command) {
     Id& subject = id(command.id);
-    const ConstBytes value = bytes_.subspan(std::min(sizeof command, bytes_.size()));
+    const ConstBytes value =
+        command_.body().subspan(std::min(sizeof command, command_.body().size()));
     if (command.level == RDMA_OPTION_ID) return set_id_option(subject, command.optname, value);
     if (command.level != RDMA_OPTION_IB || command.optname != RDMA_OPTION_IB_PATH) {
       fail(ENOSYS, "there is no option {} at level {}", command.optname, command.level);
@@ -179,13 +171,14 @@ class Interpreter {
 
   Manager& manager_;
   ChannelId channel_;
-  ConstBytes bytes_;
+  const Command& command_;
   Instant now_;
 };
 
 }  // namespace
 
-Reply execute(Manager& manager, ChannelId channel, uint32_t code, ConstBytes command, Instant now) {
+Reply execute(Manager& manager, ChannelId channel, uint32_t code, ConstBytes body, Instant now) {
+  const Command command(code, body);
   Interpreter interpreter(manager, channel, command, now);
   switch (code) {
     case RDMA_USER_CM_CMD_CREATE_ID: return interpreter.run<rdma_ucm_create_id>();
@@ -194,8 +187,7 @@ Reply execute(Manager& manager, ChannelId channel, uint32_t code, ConstBytes com
     case RDMA_USER_CM_CMD_RESOLVE_IP: return interpreter.run<rdma_ucm_resolve_ip>();
     case RDMA_USER_CM_CMD_RESOLVE_ROUTE: return interpreter.run<rdma_ucm_resolve_route>();
     case RDMA_USER_CM_CMD_QUERY_ROUTE:
-      return reply_with(
-          describe_route(manager.find(channel, load_prefix<rdma_ucm_query>(command).id)));
+      return reply_with(describe_route(manager.find(channel, command.as<rdma_ucm_query>().id)));
     case RDMA_USER_CM_CMD_CONNECT: return interpreter.run<rdma_ucm_connect>();
     case RDMA_USER_CM_CMD_LISTEN: return interpreter.run<rdma_ucm_listen>();
     case RDMA_USER_CM_CMD_ACCEPT: return interpreter.run<rdma_ucm_accept>();

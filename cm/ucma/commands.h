@@ -12,6 +12,6 @@ struct Reply {
 
 // Runs a command that librdmacm wrote to /dev/infiniband/rdma_cm. Its process has resolved what
 // only it can: the value of an option follows the command, and MIGRATE_ID names a channel.
-Reply execute(Manager& manager, ChannelId channel, uint32_t code, ConstBytes command, Instant now);
+Reply execute(Manager& manager, ChannelId channel, uint32_t code, ConstBytes body, Instant now);
 
 }  // namespace softrnic::cm::ucma

@@ -1,5 +1,8 @@
 #include "dataplane/fault/capture.h"
 
+#include <algorithm>
+#include "base/log.h"
+#include "base/memcheck.h"
 #include "dataplane/wire/socket_address.h"
 
 namespace softrnic::link {
@@ -7,16 +10,48 @@ namespace softrnic::link {
 void Capture::add(CaptureRecord record, ConstBytes bytes) noexcept {
   record.time = std::chrono::system_clock::now();
   while (socket_ && !bytes.empty()) {
-    const size_t size = std::min(bytes.size(), CaptureRecord::kMaxSize);
-    std::array<iovec, 2> parts{
-        {{&record, sizeof record}, {const_cast<std::byte*>(bytes.data()), size}}};
-    std::array<pollfd, 1> room{{{socket(), POLLOUT}}};
-    if (sys::sendmsg(socket(), {.msg_iov = parts.data(), .msg_iovlen = 2}, MSG_DONTWAIT) >= 0) {
-      bytes = bytes.subspan(size);
-    } else if (errno != EAGAIN || sys::poll_until(room, Clock::now() + timeout_) == 0) {
-      socket_.reset();
-    }
+    const ConstBytes part = bytes.first(std::min(bytes.size(), CaptureRecord::kMaxSize));
+    if (has_backlog() || !send(record, part))
+      backlog_.emplace_back(record, std::vector(part.begin(), part.end()));
+    bytes = bytes.subspan(part.size());
   }
+}
+
+bool Capture::send(CaptureRecord record, ConstBytes bytes) noexcept {
+  mark_defined(bytes_of(record));
+  std::array<iovec, 2> parts{
+      {{&record, sizeof record}, {const_cast<std::byte*>(bytes.data()), bytes.size()}}};
+  if (sys::sendmsg(socket(), {.msg_iov = parts.data(), .msg_iovlen = 2}, MSG_DONTWAIT) >= 0) {
+    full_since_ = kNever;
+    return true;
+  }
+  if (errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM) return false;
+  socket_.reset();  // The writer has ended, and says why itself.
+  return true;
+}
+
+void Capture::flush() noexcept {
+  if (!has_backlog()) return;
+  while (has_backlog() && send(backlog_.front().first, backlog_.front().second))
+    backlog_.pop_front();
+  note_full(has_backlog());
+}
+
+// A socket counts as writable while most of its room is free, which is enough for a burst.
+bool Capture::has_room() noexcept {
+  flush();
+  std::array<pollfd, 1> room{{{socket(), POLLOUT}}};
+  note_full(socket_ && (has_backlog() || sys::poll_until(room, {}) == 0));
+  return !is_full();
+}
+
+void Capture::note_full(bool is_full) noexcept {
+  full_since_ = is_full ? std::min(full_since_, Clock::now()) : kNever;
+  if (!is_full || Clock::now() - full_since_ < timeout_) return;
+  log::warn("the capture is not complete: its writer has stopped");
+  socket_.reset();
+  backlog_.clear();
+  full_since_ = kNever;
 }
 
 std::pair<CaptureRecord, CaptureRecord> Capture::records_for(const Fd& stream) noexcept {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <vector>
 #include "base/bytes.h"
 #include "base/fd.h"
 #include "dataplane/wire/path.h"
@@ -20,11 +22,14 @@ struct CaptureRecord {
 
 // Hands what a run sends and receives to the process that writes its capture file. That keeps
 // libpcap out of programs, and puts the packets of all in the order in which they happened.
+//
+// It never waits. A record that finds no room is kept until flush(), and whoever can slow down does
+// so while has_room() is false. One thread at a time uses it.
 class Capture {
  public:
   // A writer that makes no room for this long loses the rest.
   explicit Capture(Fd socket = {}, Duration timeout = 1min)
-      : socket_(std::move(socket)), timeout_(timeout) {}
+      : socket_(make_private(std::move(socket))), timeout_(timeout) {}
 
   explicit operator bool() const noexcept { return static_cast<bool>(socket_); }
   int socket() const noexcept { return socket_.get(); }
@@ -34,12 +39,24 @@ class Capture {
   }
   void add(CaptureRecord record, ConstBytes bytes) noexcept;
 
+  void flush() noexcept;
+  bool has_backlog() const noexcept { return !backlog_.empty(); }
+  bool has_room() noexcept;
+  // Whether the writer was behind when has_room() last looked.
+  bool is_full() const noexcept { return full_since_ != kNever; }
+
   // The records for what is written to a TCP socket, and for what is read from it.
   static std::pair<CaptureRecord, CaptureRecord> records_for(const Fd& stream) noexcept;
 
  private:
+  // False if there is no room.
+  bool send(CaptureRecord record, ConstBytes bytes) noexcept;
+  void note_full(bool is_full) noexcept;
+
   Fd socket_;
   Duration timeout_;
+  Instant full_since_ = kNever;
+  std::deque<std::pair<CaptureRecord, std::vector<std::byte>>> backlog_;
 };
 
 }  // namespace softrnic::link

@@ -1,5 +1,6 @@
 #include "dataplane/fault/fault_capture_link.h"
 
+#include <algorithm>
 #include "base/log.h"
 #include "dataplane/wire/cm_messages.h"
 
@@ -53,9 +54,9 @@ class FaultCaptureLink::Inlet final : public PacketSink {
   Inlet(const FaultCaptureLink& link, PacketSink& sink) : fault_link_(link), sink_(sink) {}
 
   void deliver(const wire::Path& arrival, ConstBytes packet) noexcept override {
-    const wire::RunId run = fault_link_.config_.run;
+    const RunId run = fault_link_.config_.run;
     if (fault_link_.faults_.strikes(Action::kPortDown, run, arrival.device)) return;
-    if (arrival.run != run) fault_link_.capture(arrival, run, packet);  // Else its sender has.
+    if (arrival.mark != run) fault_link_.capture(arrival, run, packet);  // Else its sender has.
     sink_.deliver(arrival, packet);
   }
 
@@ -66,8 +67,25 @@ class FaultCaptureLink::Inlet final : public PacketSink {
 
 size_t FaultCaptureLink::receive(PacketSink& sink) noexcept {
   if (!is_active()) return inner_.receive(sink);
+  if (Capture* capture = awaited_capture()) {
+    capture->flush();
+    if (capture->has_backlog()) return 0;
+  }
   Inlet inlet(*this, sink);
   return inner_.receive(inlet);
+}
+
+Capture* FaultCaptureLink::awaited_capture() const noexcept {
+  return config_.waits_for_capture && config_.capture_of ? config_.capture_of(config_.run)
+                                                         : nullptr;
+}
+
+// --strict wants a stopped peer to time out, as it does on hardware.
+bool FaultCaptureLink::is_in_transit(const wire::Path& path, wire::Qpn destination,
+                                     Receipt& receipt) noexcept {
+  if (const Capture* capture = awaited_capture(); capture != nullptr && capture->is_full())
+    return true;
+  return !config_.is_strict && inner_.is_in_transit(path, destination, receipt);
 }
 
 bool FaultCaptureLink::may_lose(const wire::Path& path) const noexcept {
@@ -78,14 +96,19 @@ bool FaultCaptureLink::may_lose(const wire::Path& path) const noexcept {
   return has_rule || inner_.may_lose(path);
 }
 
-std::byte* FaultCaptureLink::reserve_own(const wire::Path& path, size_t size) noexcept try {
+std::byte* FaultCaptureLink::reserve_own(const wire::Path& path, wire::Qpn destination,
+                                         size_t size) noexcept try {
   const Instant now = Clock::now();
   const bool is_stuck = held_.size() >= kMaxOverdue && next_deadline() < now - kDetour;
   const bool is_short = size <= sizeof(wire::Bth) + sizeof(wire::Aeth);  // An ACK must not wait.
   if (held_.size() >= kMaxHeld || (!is_short && (is_stuck || link_free_at_ > now + kLongestQueue)))
     return nullptr;
+  if (Capture* capture = awaited_capture(); !is_short && capture != nullptr && !capture->has_room())
+    return nullptr;
   reserved_.path = path;
-  if (config_.run != 0) reserved_.path.run = config_.run;
+  if (config_.run != 0) reserved_.path.mark = config_.run;
+  // Packets for a full destination would pile up here, in the way of those for others.
+  if (inner_.reserve(reserved_.path, destination, size) == nullptr) return nullptr;
   reserved_.bytes.resize(size);
   return reserved_.bytes.data();
 } catch (const std::bad_alloc&) {
@@ -95,14 +118,15 @@ std::byte* FaultCaptureLink::reserve_own(const wire::Path& path, size_t size) no
 void FaultCaptureLink::commit_own() noexcept try {
   const Instant now = Clock::now();
   wire::Path& path = reserved_.path;
-  if (faults_.strikes(Action::kPortDown, path.run, path.device)) return;
+  if (faults_.strikes(Action::kPortDown, path.mark, path.device)) return;
   const FaultEffects effects = decide(now);
   if (effects.has(Action::kDrop)) return;
   if (effects.has(Action::kEcn)) path.traffic_class |= wire::Path::kCongested;
-  path.is_corrupt = effects.has(Action::kCorrupt);
+  path.has_bad_icrc = effects.has(Action::kCorrupt);
   const Instant due = now + effects.delay + (effects.has(Action::kReorder) ? kDetour : 0s);
   if (effects.has(Action::kDuplicate)) held_.emplace(due, reserved_);
-  held_.emplace(due, std::move(reserved_));
+  const bool keeps_order = effects.has(Action::kRate) || effects.has(Action::kDelay);
+  if (due > now || keeps_order || !pass_on(reserved_)) held_.emplace(due, std::move(reserved_));
 } catch (const std::exception& error) {
   log::error("a packet was lost: {}", error.what());
 }
@@ -115,7 +139,7 @@ FaultEffects FaultCaptureLink::decide(Instant now) {
   const uint64_t packet_id = kind_of(*packet) == Kind::kCm
                                  ? packet_id_of(uint64_t{cm_attribute_of(*packet)} << 32, {})
                                  : packet_id_of(key, packet->psn());
-  faults_.for_each(reserved_.path.run, reserved_.path.device, [&](FaultTable::Entry& entry) {
+  faults_.for_each(reserved_.path.mark, reserved_.path.device, [&](FaultTable::Entry& entry) {
     if (matches(entry.rule, *packet) && entry.hits(packet_id))
       effects.add(entry.rule, reserved_.bytes.size(), now, link_free_at_);
   });
@@ -131,17 +155,22 @@ uint64_t FaultCaptureLink::packet_id_of(uint64_t flow_key, wire::Psn psn) {
 }
 
 void FaultCaptureLink::release(Instant until) noexcept {
-  for (; !held_.empty() && next_deadline() <= until; held_.erase(held_.begin())) {
-    const auto& [path, bytes] = held_.begin()->second;
-    std::byte* buffer = inner_.reserve(path, wire::peek_destination(bytes), bytes.size());
-    if (buffer == nullptr) return;
-    std::ranges::copy(bytes, buffer);
-    capture(path, path.run, bytes);
-    inner_.commit();
-  }
+  while (!held_.empty() && next_deadline() <= until && pass_on(held_.begin()->second))
+    held_.erase(held_.begin());
 }
 
-void FaultCaptureLink::capture(const wire::Path& path, wire::RunId run,
+// False if there is no room.
+bool FaultCaptureLink::pass_on(const Held& packet) noexcept {
+  const auto& [path, bytes] = packet;
+  std::byte* buffer = inner_.reserve(path, wire::peek_destination(bytes), bytes.size());
+  if (buffer == nullptr) return false;
+  std::ranges::copy(bytes, buffer);
+  capture(path, path.mark, bytes);
+  inner_.commit();
+  return true;
+}
+
+void FaultCaptureLink::capture(const wire::Path& path, RunId run,
                                ConstBytes packet) const noexcept {
   Capture* file = config_.capture_of ? config_.capture_of(run) : nullptr;
   if (file != nullptr) file->add_packet(path, packet);

@@ -16,11 +16,12 @@ namespace softrnic::link {
 class FaultCaptureLink final : public Link {
  public:
   struct Config {
-    wire::RunId run = 0;  // 0: each packet's path says whose it is.
+    RunId run = 0;  // 0: each packet's path says whose it is.
     wire::DeviceId device = 0;
     bool is_strict = false;
+    bool waits_for_capture = true;  // Packets are held back while the writer is behind.
     // Null if the run has no capture. Unset if none has.
-    std::function<Capture*(wire::RunId)> capture_of;
+    std::function<Capture*(RunId)> capture_of;
   };
 
   FaultCaptureLink(Link& inner, FaultTable& faults, Config config)
@@ -28,7 +29,8 @@ class FaultCaptureLink final : public Link {
 
   std::byte* reserve(const wire::Path& path, wire::Qpn destination, size_t size) noexcept override {
     is_intercepting_ = is_active();
-    return is_intercepting_ ? reserve_own(path, size) : inner_.reserve(path, destination, size);
+    return is_intercepting_ ? reserve_own(path, destination, size)
+                            : inner_.reserve(path, destination, size);
   }
   void commit() noexcept override { is_intercepting_ ? commit_own() : inner_.commit(); }
   void flush() noexcept override {
@@ -36,9 +38,15 @@ class FaultCaptureLink final : public Link {
     inner_.flush();
   }
   size_t receive(PacketSink& sink) noexcept override;
-  bool has_unread(const wire::Path& path, wire::Qpn destination) noexcept override {
-    return !config_.is_strict && inner_.has_unread(path, destination);
+  bool is_in_transit(const wire::Path& path, wire::Qpn destination,
+                     Receipt& receipt) noexcept override;
+  void set_owes_answers(wire::Qpn responder, bool owes) noexcept override {
+    inner_.set_owes_answers(responder, owes);
   }
+  size_t receive_room(const wire::Path& path) const noexcept override {
+    return inner_.receive_room(path);
+  }
+  uint64_t overruns() const noexcept override { return inner_.overruns(); }
   bool may_lose(const wire::Path& path) const noexcept override;
   void leave_note(wire::Qpn author, const Phrase& note) noexcept override {
     inner_.leave_note(author, note);
@@ -68,11 +76,14 @@ class FaultCaptureLink final : public Link {
   bool is_active() const noexcept {
     return config_.capture_of || !faults_.is_empty() || !held_.empty();
   }
-  std::byte* reserve_own(const wire::Path& path, size_t size) noexcept;
+  std::byte* reserve_own(const wire::Path& path, wire::Qpn destination, size_t size) noexcept;
   void commit_own() noexcept;
+  bool pass_on(const Held& packet) noexcept;
+  // Null unless there is one that packets wait for.
+  Capture* awaited_capture() const noexcept;
   FaultEffects decide(Instant now);
   uint64_t packet_id_of(uint64_t flow_key, wire::Psn psn);
-  void capture(const wire::Path& path, wire::RunId run, ConstBytes packet) const noexcept;
+  void capture(const wire::Path& path, RunId run, ConstBytes packet) const noexcept;
 
   Link& inner_;
   FaultTable& faults_;

@@ -1,4 +1,6 @@
 #include "dataplane/fault/fault_capture_streams.h"
+#include <algorithm>
+#include <tuple>
 
 namespace softrnic::iwarp {
 
@@ -14,11 +16,17 @@ class FaultCaptureStreams::FaultCaptureStream final : public Stream, private Str
   }
 
   Transfer read(Bytes to) noexcept override {
+    if (set_.capture_.has_backlog()) return {};
     const Transfer done = inner_->read(to);
     if (set_.capture_ && done.size > 0) set_.capture_.add(received_, to.first(done.size));
     return done;
   }
   Transfer write(ConstBytes from) noexcept override {
+    if (set_.capture_ && !set_.capture_.has_room()) {
+      due_ = std::max(due_, Clock::now() + 1ms);
+      wait();
+      return {};
+    }
     return set_.faults_.is_empty() ? pass_on(from) : write_with_faults(from);
   }
   bool takes_single_fpdus() const noexcept override {
@@ -79,7 +87,7 @@ class FaultCaptureStreams::FaultCaptureStream final : public Stream, private Str
       return {};
     }
     if (effects_.has(Action::kReset)) {
-      abort();
+      inner_->reset();
       return {0, Status::kBroken};
     }
     constexpr size_t kBeforeCrc = 5;
@@ -111,6 +119,7 @@ std::unique_ptr<Stream> FaultCaptureStreams::adopt(Fd socket, uint32_t qp_number
 }
 
 void FaultCaptureStreams::poll() noexcept {
+  capture_.flush();
   tcp_.poll();
   if (next_deadline_ == kNever || Clock::now() < next_deadline_) return;
   next_deadline_ = kNever;

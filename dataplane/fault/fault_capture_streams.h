@@ -11,11 +11,10 @@ namespace softrnic::iwarp {
 // capture they only pass calls on.
 class FaultCaptureStreams final : public Poller {
  public:
-  FaultCaptureStreams(link::FaultTable& faults, link::Capture& capture, wire::RunId run,
+  FaultCaptureStreams(link::FaultTable& faults, link::Capture& capture, link::RunId run,
                       wire::DeviceId device)
       : faults_(faults), capture_(capture), run_(run), device_(device) {}
 
-  TcpStreams& tcp() noexcept { return tcp_; }
   const TcpStreams& tcp() const noexcept { return tcp_; }
 
   std::unique_ptr<Stream> adopt(Fd socket, uint32_t qp_number);
@@ -28,7 +27,7 @@ class FaultCaptureStreams final : public Poller {
 
   link::FaultTable& faults_;
   link::Capture& capture_;
-  wire::RunId run_;
+  link::RunId run_;
   wire::DeviceId device_;
   TcpStreams tcp_;
   uint64_t adopted_ = 0;

@@ -5,6 +5,9 @@
 
 namespace softrnic::link {
 
+// Of a `softrnic run` that has faults or a capture, or 0. Its packets carry it as their mark.
+using RunId = wire::Mark;
+
 // What is to go wrong, and for whom.
 struct FaultRule {
   enum class Action : uint8_t {
@@ -47,9 +50,9 @@ struct FaultRule {
   uint16_t code = 0;  // The opcode, or the attribute.
   bool has_device = false;
   wire::DeviceId device = 0;
-  wire::RunId run = 0;  // 0: the whole fabric.
-  uint32_t qp = 0;      // 0: any.
-  uint64_t nth = 0;     // 0: all.
+  RunId run = 0;     // 0: the whole fabric.
+  uint32_t qp = 0;   // 0: any.
+  uint64_t nth = 0;  // 0: all.
   uint64_t seed = 0;
   double probability = 1;
   double bits_per_second = 0;
@@ -62,7 +65,7 @@ struct FaultRule {
            (action == Action::kCorrupt || action >= Action::kReset);
   }
   bool is_event() const noexcept { return action >= Action::kPortDown; }
-  bool covers(wire::RunId whose, wire::DeviceId where) const noexcept {
+  bool covers(RunId whose, wire::DeviceId where) const noexcept {
     return (run == 0 || run == whose) && (!has_device || device == where);
   }
 };

@@ -11,8 +11,7 @@ bool FaultTable::Entry::hits(uint64_t packet_id) noexcept {
   return true;
 }
 
-bool FaultTable::strikes(FaultRule::Action action, wire::RunId run,
-                         wire::DeviceId device) noexcept {
+bool FaultTable::strikes(FaultRule::Action action, RunId run, wire::DeviceId device) noexcept {
   bool is_struck = false;
   for_each(run, device, [&](Entry& entry) {
     if (entry.rule.action != action) return;

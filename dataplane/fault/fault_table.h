@@ -26,14 +26,14 @@ struct FaultTable {
 
   // Calls visit(entry) for each rule that covers that run and device.
   template <typename Visit>
-  void for_each(wire::RunId run, wire::DeviceId device, Visit visit) {
+  void for_each(RunId run, wire::DeviceId device, Visit visit) {
     for (uint64_t left = armed.load(); left != 0; left &= left - 1) {
       Entry& entry = entries[std::countr_zero(left)];
       if (entry.rule.covers(run, device)) visit(entry);
     }
   }
   // Whether a rule with this action hits now.
-  bool strikes(FaultRule::Action action, wire::RunId run, wire::DeviceId device) noexcept;
+  bool strikes(FaultRule::Action action, RunId run, wire::DeviceId device) noexcept;
 
   std::atomic<uint64_t> armed;  // A bit for each entry.
   std::array<Entry, kCapacity> entries;

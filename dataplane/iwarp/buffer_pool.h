@@ -5,6 +5,7 @@
 #include <new>
 
 #include "base/bytes.h"
+#include "base/mapping.h"
 
 namespace softrnic::iwarp {
 
@@ -17,12 +18,11 @@ class BufferPool {
   struct alignas(kCacheLine) Storage {
     std::array<std::byte, kBufferSize> bytes;
   };
-  using Buffer = std::unique_ptr<Storage>;
+  using Buffer = Mapped<Storage>;
 
   // Null if memory has run out.
   Buffer borrow() noexcept {
-    return spare_count_ > 0 ? std::move(spares_[--spare_count_])
-                            : Buffer(new (std::nothrow) Storage);
+    return spare_count_ > 0 ? std::move(spares_[--spare_count_]) : try_make_mapped<Storage>();
   }
   void give_back(Buffer buffer) noexcept {
     if (buffer && spare_count_ < spares_.size()) spares_[spare_count_++] = std::move(buffer);

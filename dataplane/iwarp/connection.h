@@ -51,7 +51,7 @@ class Connection {
   size_t deliver_fpdus() noexcept;
   void deliver(ConstBytes ulpdu) noexcept;
   std::optional<Fault> dispatch(const Segment& segment, ConstBytes ulpdu) noexcept;
-  void wait_receive_wait(ConstBytes ulpdu) noexcept;
+  void wait_for_receive(ConstBytes ulpdu) noexcept;
   void retry_delivery() noexcept;
   void on_terminate(const wire::Terminate& terminate) noexcept;
   void on_end_of_input(Stream::Status status) noexcept;

@@ -27,7 +27,7 @@ size_t Connection::receive() noexcept {
   }
   if (received.size == 0) return 0;
   shared_.streams.on_received(0, received.size);
-  if (phase_ == Phase::kClosing) restart_close_timer();
+  if (phase_ == Phase::kClosing || !can_write_) restart_close_timer();
   return std::max<size_t>(fpdus, 1);
 }
 
@@ -69,7 +69,7 @@ void Connection::deliver(ConstBytes ulpdu) noexcept {
       return refuse(Cause::kInvalidMsn, ulpdu);
     }
     if (queue == DdpQueue::kSends && !is_rtr && !inbox_.take_receive()) {
-      return wait_receive_wait(ulpdu);
+      return wait_for_receive(ulpdu);
     }
     if (segment->is_last) ++delivered;
   }
@@ -92,7 +92,7 @@ std::optional<Fault> Connection::dispatch(const Segment& segment, ConstBytes ulp
   }
 }
 
-void Connection::wait_receive_wait(ConstBytes ulpdu) noexcept {
+void Connection::wait_for_receive(ConstBytes ulpdu) noexcept {
   if (phase_ == Phase::kHalfClosed) return linger(StreamEnd::kClosed);  // None will be posted.
   starved_since_ = std::min(starved_since_, shared_.now);
   const Duration waited = shared_.now - starved_since_;

@@ -12,11 +12,12 @@ constexpr size_t kFpdusPerPass = 128;
 
 }  // namespace
 
-Engine::Engine(wire::Slot slot, Poller& poller, link::Counters& counters, queue::Observer& observer,
-               StreamObserver& streams, uint64_t seed, const Timeouts& timeouts)
-    : queue::Engine(slot, seed),
+Engine::Engine(wire::QpRange range, Poller& poller, link::Counters& counters,
+               queue::Observer& observer, StreamObserver& streams, uint64_t seed,
+               const Timeouts& timeouts, memory::KeyTable* context_keys)
+    : queue::Engine(range, seed),
       poller_(poller),
-      shared_(counters, observer, streams, seed, timeouts) {}
+      shared_(counters, observer, streams, seed, timeouts, context_keys) {}
 
 queue::WorkQueues& Engine::create_qp(const queue::QpConfig& config) {
   if (config.type != IBV_QPT_RC) fail(EOPNOTSUPP, "iWARP has only RC QPs: use a RoCE device");
@@ -58,6 +59,7 @@ void Engine::destroy_qp(queue::WorkQueues& queues, Instant now) {
   Connection* connection = static_cast<QueuePair&>(queues).connection();
   if (connection != nullptr) connection->hang_up();
   const auto end = connection != nullptr ? connection->end() : std::nullopt;
+  timers_.move(number, static_cast<QueuePair&>(queues).scheduled_deadline, kNever);
   remove_qp(queues);
   if (end) shared_.streams.on_stream_ended(number, *end);
 }
@@ -72,7 +74,7 @@ Engine::Activity Engine::progress(Instant now) noexcept {
     if (fpdus > 0) touch(qp);
     received += fpdus;
   }
-  if (next_deadline_ <= now) run_timers();
+  run_timers();
   Activity activity = transmit(now);
   activity.received = received;
   return activity;
@@ -101,21 +103,21 @@ void Engine::attend_to(QueuePair& qp) noexcept {
   qp.settle();
   if (qp.unreported_end()) ended_.push(qp.ended_hook);
   const Connection* connection = qp.connection();
+  timers_.move(qp.number().value(), qp.scheduled_deadline,
+               connection != nullptr ? connection->deadline() : kNever);
   if (connection == nullptr) return;
   if (connection->is_blocked()) blocked_.push(qp.output_hook);
   if (connection->has_output()) shared_.ready.push(qp.output_hook);
-  if (connection->deadline() == kNever) return;
-  timed_.push(qp.timed_hook);
-  next_deadline_ = std::min(next_deadline_, connection->deadline());
 }
 
 // Those that still have a deadline are put back as they are attended to.
 void Engine::run_timers() noexcept {
-  next_deadline_ = kNever;
-  while (!timed_.empty()) {
-    QueuePair& qp = *timed_.pop();
-    Connection& connection = *qp.connection();
-    if (!connection.end() && connection.deadline() <= shared_.now) connection.on_deadline();
+  while (const auto number = timers_.first_due(shared_.now)) {
+    auto& qp = static_cast<QueuePair&>(*find_qp(wire::Qpn(*number)));
+    timers_.move(*number, qp.scheduled_deadline, kNever);
+    Connection* connection = qp.connection();
+    if (connection != nullptr && !connection->end() && connection->deadline() <= shared_.now)
+      connection->on_deadline();
     touch(qp);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/timer_queue.h"
 #include "dataplane/iwarp/shared.h"
 #include "dataplane/queue/engine.h"
 #include "dataplane/wire/mpa_setup.h"
@@ -11,11 +12,12 @@ namespace softrnic::iwarp {
 class Engine final : public queue::Engine {
  public:
   // The poller must outlive the engine.
-  Engine(wire::Slot slot, Poller& poller, link::Counters& counters, queue::Observer& observer,
-         StreamObserver& streams, uint64_t seed, const Timeouts& timeouts = {});
+  Engine(wire::QpRange range, Poller& poller, link::Counters& counters, queue::Observer& observer,
+         StreamObserver& streams, uint64_t seed, const Timeouts& timeouts = {},
+         memory::KeyTable* context_keys = nullptr);
   ~Engine() override { remove_all_qps(); }
 
-  memory::KeyTable& keys() noexcept override { return shared_.keys; }
+  queue::Shared& shared() noexcept override { return shared_; }
 
   queue::WorkQueues& create_qp(const queue::QpConfig& config) override;
   // Takes a QP to RTS. Throws EINVAL unless there is one of this number in RESET, INIT or RTR. A
@@ -33,7 +35,7 @@ class Engine final : public queue::Engine {
   // While `link_full` is reported, the poller says when there is room: no timer is needed.
   Activity progress(Instant now) noexcept override;
   Activity transmit(Instant now) noexcept override;
-  Instant next_deadline() const noexcept override { return next_deadline_; }
+  Instant next_deadline() const noexcept override { return timers_.next_deadline(); }
 
  private:
   void run_timers() noexcept;
@@ -44,8 +46,7 @@ class Engine final : public queue::Engine {
   Shared shared_;
   IntrusiveFifo<QueuePair> blocked_;
   IntrusiveFifo<QueuePair> ended_;
-  IntrusiveFifo<QueuePair> timed_;  // Only streams that are closing or starved have a deadline.
-  Instant next_deadline_ = kNever;
+  TimerQueue<uint32_t> timers_;  // By QP number. Only a stream that is closing or starved has one.
 };
 
 }  // namespace softrnic::iwarp

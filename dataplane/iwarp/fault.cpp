@@ -22,30 +22,14 @@ Cause cause_of(Checker checker, KeyError error, bool wraps) {
   }
 }
 
-struct Access {
-  uint64_t length;
-  uint64_t address;
-  uint32_t rkey;
-};
-
-std::optional<Access> access_of(const Segment& segment) {
-  if (segment.opcode == RdmapOpcode::kWrite) {
-    return Access{segment.payload.size(), segment.offset, segment.stag};
-  }
-  if (segment.opcode == RdmapOpcode::kReadRequest) {
-    const auto read = load_prefix<wire::ReadRequest>(segment.payload);
-    return Access{read.size.value(), read.source_offset.value(), read.source_stag.value()};
-  }
-  if (segment.opcode != RdmapOpcode::kAtomicRequest) return std::nullopt;
-  const auto atomic = load_prefix<wire::AtomicRequest>(segment.payload);
-  return Access{sizeof(uint64_t), atomic.offset.value(), atomic.stag.value()};
-}
-
 }  // namespace
 
-Fault refuse_access(Checker checker, KeyError error, uint64_t address, uint64_t length) noexcept {
-  Fault fault(cause_of(checker, error, address + length < address), describe(error));
-  fault.key_error = error;
+Fault refuse_access(Checker checker, const memory::Refusal& refusal) noexcept {
+  const auto [error, access] = refusal;
+  if (error == KeyError::kMisaligned) return {Cause::kStreamCatastrophe, describe(error)};
+  const bool wraps = access.address + access.length < access.address;
+  Fault fault(cause_of(checker, error, wraps), describe(error));
+  fault.refusal = refusal;
   return fault;
 }
 
@@ -70,13 +54,12 @@ void log_refusal(uint32_t qp_number, const memory::KeyTable& keys, const Fault& 
   const auto segment = wire::parse_segment(culprit);
   if (!segment) {
     log::warn("QP {:#x}: terminated the stream: {}", qp_number, fault.reason);
-  } else if (const auto access = access_of(*segment);
-             access && fault.key_error != KeyError::kNone) {
+  } else if (fault.refusal) {
     const char* name = segment->opcode == RdmapOpcode::kAtomicRequest ? "atomic"
                        : segment->opcode == RdmapOpcode::kWrite       ? "WRITE"
                                                                       : "READ";
-    log::warn("QP {:#x} refuses its peer: {} of {} bytes {}", qp_number, name, access->length,
-              keys.explain_failure(fault.key_error).view());
+    log::warn("QP {:#x} refuses its peer: {} of {} bytes {}", qp_number, name,
+              fault.refusal.access.length, keys.explain(fault.refusal).view());
   } else {
     log::warn("QP {:#x}: refused the peer's {}: {}", qp_number, segment->info().name, fault.reason);
   }

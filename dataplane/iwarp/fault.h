@@ -20,14 +20,13 @@ struct Fault {
 
   Cause cause{};
   std::string_view reason;
-  memory::KeyError key_error = memory::KeyError::kNone;
+  memory::Refusal refusal;  // If a key is the reason.
 };
 inline constexpr std::nullopt_t kDone = std::nullopt;
 
 // DDP checks the key of a Write, and RDMAP that of a request. They have codes of their own.
 enum class Checker : uint8_t { kDdp, kRdmap };
-Fault refuse_access(Checker checker, memory::KeyError error, uint64_t address,
-                    uint64_t length) noexcept;
+Fault refuse_access(Checker checker, const memory::Refusal& refusal) noexcept;
 
 // What a program hears of a Terminate, whichever side sent it.
 ibv_event_type event_for(Cause cause) noexcept;

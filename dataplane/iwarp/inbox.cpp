@@ -1,60 +1,44 @@
 #include "dataplane/iwarp/inbox.h"
 
-#include "base/log.h"
-#include "dataplane/limits.h"
-#include "dataplane/memory/user_memory.h"
-
 namespace softrnic::iwarp {
+namespace {
 
 using memory::KeyError;
 
-Inbox::Inbox(queue::WorkQueues& qp) : qp_(qp), side_(qp.receive_side(0)) {
-  receive_.sges.reserve(side_.queue->config().max_sges);
+memory::Part part_of(const Segment& segment) {
+  return segment.is_last ? memory::Part::kLast : memory::Part::kNotLast;
 }
+
+}  // namespace
+
+Inbox::Inbox(queue::WorkQueues& qp) : qp_(qp), side_(qp.receive_side(0)), receive_(qp) {}
 
 // An empty segment needs no key (RFC 5041, 7.1).
 std::optional<Fault> Inbox::place_write(const Segment& segment) noexcept {
   const size_t size = segment.payload.size();
   write_length_ = (is_within_write_ ? write_length_ : 0) + size;
   is_within_write_ = !segment.is_last;
-  if (size == 0) return kDone;
-  const auto memory = qp_.shared().keys.translate(qp_.accessor(), segment.stag, segment.offset,
-                                                  size, IBV_ACCESS_REMOTE_WRITE);
-  if (memory && memory::write_user_memory(*memory, segment.payload)) return kDone;
-  return refuse_access(Checker::kDdp, memory ? KeyError::kUnmapped : memory.error(), segment.offset,
-                       size);
-}
-
-bool Inbox::take_receive() noexcept {
-  if (!holds_receive_) holds_receive_ = side_.queue->take(receive_, qp_.shared().observer);
-  return holds_receive_;
+  const memory::Access target{segment.stag, IBV_ACCESS_REMOTE_WRITE, segment.offset, size};
+  const memory::Refusal refusal = qp_.shared().dma.write(qp_.accessor(), target, 0, segment.payload,
+                                                         part_of(segment), written_word_);
+  return refusal ? std::optional(refuse_access(Checker::kDdp, refusal)) : kDone;
 }
 
 std::optional<Fault> Inbox::place_send(const Segment& segment) noexcept {
   if (segment.offset != offset_) return Cause::kInvalidOffset;
+  if (const auto failure = receive_.place(offset_, segment.payload, part_of(segment))) {
+    receive_.fail(failure->status);
+    if (failure->status == IBV_WC_LOC_LEN_ERR) return Cause::kTooLong;
+    return Fault(Cause::kDdpCatastrophe, describe(failure->error));
+  }
   offset_ += segment.payload.size();
-  if (offset_ > std::min(receive_.capacity, kMaxMessageSize)) {
-    log::warn("QP {:#x}, wr_id {:#x}: the message is longer than the receive buffer of {} bytes",
-              qp_.number().value(), receive_.wr_id, receive_.capacity);
-    fail_receive(IBV_WC_LOC_LEN_ERR);
-    return Cause::kTooLong;
-  }
-  memory::KeyTable& keys = qp_.shared().keys;
-  const memory::Accessor owner{side_.queue->config().domain, qp_.number().value()};
-  KeyError error = keys.scatter(owner, receive_.sges, segment.offset, segment.payload);
-  if (error != KeyError::kNone) {
-    log::warn("QP {:#x}, wr_id {:#x}: the receive buffer {}", qp_.number().value(), receive_.wr_id,
-              keys.explain_failure(error).view());
-    fail_receive(IBV_WC_LOC_PROT_ERR);
-    return Fault(Cause::kDdpCatastrophe, describe(error));
-  }
   if (!segment.is_last) return kDone;
 
   ibv_wc wc{.opcode = IBV_WC_RECV, .byte_len = static_cast<uint32_t>(offset_)};
   if (segment.info().invalidates) {
-    error = keys.invalidate_window(qp_.accessor(), segment.stag);
+    const KeyError error = qp_.shared().keys.invalidate_window(qp_.accessor(), segment.stag);
     if (error != KeyError::kNone) {
-      fail_receive(IBV_WC_MW_BIND_ERR);
+      receive_.fail(IBV_WC_MW_BIND_ERR);
       return Fault(Cause::kCannotInvalidate, describe(error));
     }
     wc.wc_flags = IBV_WC_WITH_INV;
@@ -75,24 +59,19 @@ std::optional<Fault> Inbox::place_immediate(const Segment& segment) noexcept {
   return kDone;
 }
 
-void Inbox::complete(ibv_wc wc, bool solicited) noexcept {
-  wc.wr_id = receive_.wr_id;
-  reset();
-  qp_.complete_receive(*side_.cq, wc, solicited);
-}
-
-void Inbox::fail_receive(ibv_wc_status status) noexcept {
-  complete({.status = status, .opcode = IBV_WC_RECV}, false);
+void Inbox::complete(const ibv_wc& wc, bool solicited) noexcept {
+  offset_ = write_length_ = 0;
+  receive_.complete(wc, solicited);
 }
 
 void Inbox::flush() noexcept {
-  if (holds_receive_) fail_receive(IBV_WC_WR_FLUSH_ERR);
+  receive_.flush();
+  reset();
 }
 
 void Inbox::reset() noexcept {
-  holds_receive_ = false;
-  offset_ = 0;
-  write_length_ = 0;
+  receive_.reset();
+  offset_ = write_length_ = written_word_.size = 0;
 }
 
 }  // namespace softrnic::iwarp

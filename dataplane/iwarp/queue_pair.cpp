@@ -78,7 +78,6 @@ void QueuePair::settle() noexcept {
   if (state() != IBV_QPS_ERR) return;
   flush_sends();
   inbox_.flush();
-  flush_receives(inbox_.scratch());
 }
 
 void QueuePair::drop_connection() noexcept {
@@ -87,7 +86,6 @@ void QueuePair::drop_connection() noexcept {
   connection_.reset();
   readable_hook.unlink();
   output_hook.unlink();
-  timed_hook.unlink();
 }
 
 }  // namespace softrnic::iwarp

@@ -25,8 +25,8 @@ class QueuePair final : public queue::WorkQueues, private Stream::Listener {
   // The engine's bookkeeping.
   FifoHook<QueuePair> readable_hook{this};
   FifoHook<QueuePair> output_hook{this};  // Ready or blocked.
-  FifoHook<QueuePair> timed_hook{this};
   FifoHook<QueuePair> ended_hook{this};
+  Instant scheduled_deadline = kNever;
 
  private:
   void on_readable() noexcept override { shared_.readable.push(readable_hook); }

@@ -5,7 +5,6 @@
 namespace softrnic::iwarp {
 namespace {
 
-using memory::KeyError;
 using queue::RemoteMemory;
 using queue::SendWqe;
 using wire::AtomicRequest;
@@ -105,13 +104,10 @@ void Requester::send_data(SendWqe& wqe) noexcept {
     wqe.first_packet = writer_.next_msn(wire::DdpQueue::kSends);
   }
   const Bytes payload = writer_.begin(segment_at(wqe, offset_), wqe.length - offset_);
-  if (wqe.has(IBV_SEND_INLINE)) {
-    std::ranges::copy(wqe.inline_data().subspan(offset_, payload.size()), payload.begin());
-  } else if (const KeyError error =
-                 qp_.shared().keys.gather(qp_.accessor(), wqe.sges(), offset_, payload);
-             error != KeyError::kNone) {
+  if (!qp_.gather(wqe, offset_, payload)) {
     offset_ = 0;
-    return note_key_error(wqe, error);
+    wqe.status = IBV_WC_LOC_PROT_ERR;
+    return;
   }
   writer_.commit();
   offset_ += payload.size();
@@ -153,11 +149,6 @@ void Requester::finish(SendWqe& wqe) noexcept {
   ++next_;
   offset_ = 0;
   owes_immediate_ = false;
-}
-
-void Requester::note_key_error(SendWqe& wqe, KeyError error) noexcept {
-  qp_.explain(wqe, error);
-  wqe.status = IBV_WC_LOC_PROT_ERR;
 }
 
 void Requester::retire() noexcept {
@@ -211,11 +202,9 @@ std::optional<Fault> Requester::receive_atomic_response(const Segment& segment) 
 
 std::optional<Fault> Requester::place_response(SendWqe& wqe, ConstBytes data,
                                                bool is_last) noexcept {
-  const KeyError error =
-      qp_.shared().keys.scatter(qp_.accessor(), wqe.sges(), response_offset_, data);
+  if (!qp_.scatter(wqe, response_offset_, data)) wqe.status = IBV_WC_LOC_PROT_ERR;
   response_offset_ += data.size();
-  if (error != KeyError::kNone) note_key_error(wqe, error);
-  if (!is_last && error == KeyError::kNone) return kDone;
+  if (!is_last && wqe.status == IBV_WC_SUCCESS) return kDone;
   response_offset_ = 0;
   --in_flight_;
   qp_.complete_send(wqe.status);

@@ -38,7 +38,6 @@ class Requester {
   void send_read_request(queue::SendWqe& wqe) noexcept;
   void send_atomic_request(queue::SendWqe& wqe) noexcept;
   void finish(queue::SendWqe& wqe) noexcept;
-  void note_key_error(queue::SendWqe& wqe, memory::KeyError error) noexcept;
 
   // The request that the next response must be for, or null.
   queue::SendWqe* awaited() const noexcept;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "dataplane/memory/user_memory.h"
-
 namespace softrnic::iwarp {
 namespace {
 
@@ -12,7 +10,15 @@ using wire::Be32;
 using wire::Be64;
 using wire::ReadRequest;
 
-Fault unmapped() { return refuse_access(Checker::kRdmap, memory::KeyError::kUnmapped, 0, 0); }
+// An empty READ needs no key (RFC 5040, 5.2.1).
+memory::Access source_of(const ReadRequest& read) {
+  return {read.source_stag.value(), IBV_ACCESS_REMOTE_READ, read.source_offset.value(),
+          read.size.value()};
+}
+
+std::optional<Fault> fault_of(const memory::Refusal& refusal) {
+  return refusal ? std::optional(refuse_access(Checker::kRdmap, refusal)) : kDone;
+}
 
 template <Plain Body>
 std::optional<Fault> check_form(const Segment& segment) {
@@ -45,8 +51,8 @@ std::optional<Fault> Responder::receive(const Segment& segment, ConstBytes ulpdu
     const std::optional<Fault> fault = execute_atomic(request);
     if (is_first) return fault;
   } else if (is_first) {
-    const auto memory = admit(load<ReadRequest>(request.body()));
-    if (!memory) return memory.error();
+    const memory::Access source = source_of(load<ReadRequest>(request.body()));
+    if (source.length > 0) return fault_of(qp_.shared().dma.check(qp_.accessor(), source));
   }
   return kDone;
 }
@@ -67,13 +73,16 @@ std::optional<Fault> Responder::send_next() noexcept {
 // The key is checked for each segment, since it may be deregistered in the middle of a message.
 std::optional<Fault> Responder::send_read_data(Request& request) noexcept {
   auto read = load<ReadRequest>(request.body());
-  const auto memory = admit(read);
-  if (!memory) return memory.error();
   const Bytes payload = writer_.begin({.opcode = RdmapOpcode::kReadResponse,
                                        .stag = read.sink_stag.value(),
                                        .offset = read.sink_offset.value()},
                                       read.size.value());
-  if (!memory::read_user_memory(payload, *memory)) return unmapped();
+  if (!is_within_message_) read_word_.size = 0;
+  if (!payload.empty()) {
+    const auto refusal =
+        qp_.shared().dma.read(qp_.accessor(), source_of(read), 0, payload, read_word_);
+    if (refusal) return fault_of(refusal);
+  }
   writer_.commit();
 
   read.sink_offset = Be64(read.sink_offset.value() + payload.size());
@@ -91,34 +100,17 @@ std::optional<Fault> Responder::execute_atomic(Request& request) noexcept {
       atomic.opcode() != AtomicRequest::kCompareSwap) {
     return Cause::kUnexpectedOpcode;
   }
-  const uint64_t address = atomic.offset.value();
-  const auto memory =
-      admit(atomic.stag.value(), address, sizeof(uint64_t), IBV_ACCESS_REMOTE_ATOMIC);
-  if (!memory) return memory.error();
-  if ((address | *memory) % sizeof(uint64_t) != 0) {
-    return Fault(Cause::kStreamCatastrophe, "the address is not a multiple of 8");
-  }
+  const memory::Access word{atomic.stag.value(), IBV_ACCESS_REMOTE_ATOMIC, atomic.offset.value(),
+                            sizeof(uint64_t)};
   // With their masks, both operations are more than one instruction can do.
   for (uint64_t guess = 0; !request.is_executed; guess = request.original) {
-    const auto seen = memory::compare_swap_user_memory(*memory, guess, atomic.apply(guess));
-    if (!seen) return unmapped();
+    const auto seen =
+        qp_.shared().dma.compare_swap(qp_.accessor(), word, guess, atomic.apply(guess));
+    if (!seen) return fault_of(seen.error());
     request.original = *seen;
     request.is_executed = *seen == guess;
   }
   return kDone;
-}
-
-Result<uintptr_t, Fault> Responder::admit(const ReadRequest& read) noexcept {
-  if (read.size.value() == 0) return uintptr_t{0};  // It needs no key (RFC 5040, 5.2.1).
-  return admit(read.source_stag.value(), read.source_offset.value(), read.size.value(),
-               IBV_ACCESS_REMOTE_READ);
-}
-
-Result<uintptr_t, Fault> Responder::admit(uint32_t stag, uint64_t address, uint64_t length,
-                                          unsigned access) noexcept {
-  const auto memory = qp_.shared().keys.translate(qp_.accessor(), stag, address, length, access);
-  if (!memory) return refuse_access(Checker::kRdmap, memory.error(), address, length);
-  return *memory;
 }
 
 }  // namespace softrnic::iwarp

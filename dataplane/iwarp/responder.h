@@ -34,9 +34,6 @@ class Responder {
   };
 
   Request& at(uint64_t position) noexcept { return requests_[position % requests_.size()]; }
-  Result<uintptr_t, Fault> admit(uint32_t stag, uint64_t address, uint64_t length,
-                                 unsigned access) noexcept;
-  Result<uintptr_t, Fault> admit(const wire::ReadRequest& read) noexcept;
   std::optional<Fault> execute_atomic(Request& request) noexcept;
   std::optional<Fault> send_read_data(Request& request) noexcept;
 
@@ -46,6 +43,7 @@ class Responder {
   uint64_t head_ = 0;
   uint64_t tail_ = 0;
   bool is_within_message_ = false;
+  memory::SplitWord read_word_;
 };
 
 }  // namespace softrnic::iwarp

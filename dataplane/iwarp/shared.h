@@ -21,8 +21,11 @@ struct Timeouts {
 // What the queue pairs of one iWARP engine share.
 struct Shared : queue::Shared {
   Shared(link::Counters& to_keep, queue::Observer& events, StreamObserver& stream_events,
-         uint64_t seed, const Timeouts& limits)
-      : queue::Shared(events, seed), counters(to_keep), streams(stream_events), timeouts(limits) {}
+         uint64_t seed, const Timeouts& limits, memory::KeyTable* context_keys)
+      : queue::Shared(events, seed, context_keys),
+        counters(to_keep),
+        streams(stream_events),
+        timeouts(limits) {}
 
   link::Counters& counters;
   StreamObserver& streams;

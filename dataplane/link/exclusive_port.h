@@ -1,7 +1,9 @@
 #pragma once
 
+#include <sched.h>
 #include <memory>
 
+#include "base/private_fds.h"
 #include "dataplane/link/link.h"
 
 namespace softrnic::link {
@@ -20,6 +22,8 @@ class ExclusivePort {
 
 }  // namespace softrnic::link
 
-// Takes over `socket`, on which the daemon talks as it does to any pump. Throws if it cannot start.
+// Takes over `socket`, on which the daemon talks as it does to any pump. The pump runs on `cpus`,
+// and keeps its descriptors in `private_fds`. Throws if it cannot start.
 extern "C" [[gnu::visibility("default")]] softrnic::link::ExclusivePort*
-softrnic_open_exclusive_port(int socket, const char* scratch);
+softrnic_open_exclusive_port(int socket, const char* scratch, const cpu_set_t& cpus,
+                             softrnic::private_fds::Set& private_fds);

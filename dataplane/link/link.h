@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "base/bytes.h"
 #include "base/phrase.h"
 #include "dataplane/wire/numbers.h"
@@ -13,6 +15,16 @@ class PacketSink {
   // `packet` is at least a BTH, has no ICRC, and is valid only during the call.
   virtual void deliver(const wire::Path& arrival, ConstBytes packet) noexcept = 0;
 };
+
+// How far a link has followed a requester's packets and their answers. It starts empty, and only
+// Link::is_in_transit() looks inside.
+struct Receipt {
+  std::optional<uint64_t> last_request;
+  std::optional<uint64_t> last_answer;
+};
+
+// What a packet with so much payload takes of a receiver's room. Linux charges a socket about this.
+constexpr size_t room_for_packet(size_t payload) { return payload + payload / 4 + 1024; }
 
 // Moves transport packets in bursts, in buffers that it lends. One thread at a time uses it.
 class Link {
@@ -30,13 +42,23 @@ class Link {
   // Delivers a burst of what has arrived, and returns the number of packets.
   virtual size_t receive(PacketSink& sink) noexcept = 0;
 
-  // True if packets for that destination lie unread by a process that is alive, and so are not
-  // lost.
-  virtual bool has_unread(const wire::Path& /*path*/, wire::Qpn /*destination*/) noexcept {
-    return false;
-  }
   // False if every packet on that path arrives, once and in order.
   virtual bool may_lose(const wire::Path& path) const noexcept { return !path.loopback; }
+  // How much can wait here for receive(), in the measure of room_for_packet(). The default is a
+  // port with 1,024 descriptors.
+  virtual size_t receive_room(const wire::Path& /*path*/) const noexcept { return 2 << 20; }
+  // Rises whenever a packet has been lost here because receive() did not keep up.
+  virtual uint64_t overruns() const noexcept { return 0; }
+
+  // True if silence from that destination means nothing yet. Either a live process has still to
+  // read or to answer what was sent before the first call with this receipt, or its answer has
+  // still to be received here. Later traffic to the same process makes no difference.
+  virtual bool is_in_transit(const wire::Path& /*path*/, wire::Qpn /*destination*/,
+                             Receipt& /*receipt*/) noexcept {
+    return false;
+  }
+  // For the peer's is_in_transit(): a responder begins or ceases to have answers waiting for room.
+  virtual void set_owes_answers(wire::Qpn /*responder*/, bool /*owes*/) noexcept {}
 
   // A NAK has no room for a reason. So a QP that refuses a request leaves a note, which a peer in
   // the same fabric can read. That is empty if there is none.

@@ -42,8 +42,11 @@ class Stream {
 
   // Ends our direction after what has been written.
   virtual void shut_down() noexcept = 0;
-  // Resets the connection, and drops what has not been sent.
+  // Ends the connection at once. Sends have completed on the promise that what was written arrives,
+  // so while any of that is on its way the stream is cut off after it, and only otherwise reset.
   virtual void abort() noexcept = 0;
+  // Resets the connection and drops what has not been sent, as a fault does.
+  virtual void reset() noexcept { abort(); }
 
   void set_listener(Listener& listener) noexcept { listener_ = &listener; }
   Listener* listener() const noexcept { return listener_; }

@@ -14,7 +14,7 @@ class TapNetdev {
  public:
   // Throws, with the remedy, if the netdev cannot be made.
   explicit TapNetdev(const std::string& name);
-  explicit TapNetdev(Fd made) : fd_(std::move(made)) {}
+  explicit TapNetdev(Fd made) : fd_(make_private(std::move(made))) {}
 
   int fd() const { return fd_.get(); }
   void set_mac(const wire::MacAddress& mac);

@@ -1,35 +1,58 @@
 #pragma once
 
 // Turns an access to unmapped memory into a return value.
+//
+// That takes a handler for SIGSEGV and SIGBUS, and a thread that does not block them. The program
+// is to notice neither. So the shim brings us its calls about these signals, and it gets the
+// answers and the behaviour that it would get without us.
 
 #include <atomic>
 #include <csetjmp>
+#include <csignal>
+#include <cstdint>
 
 namespace softrnic {
 
-// Installs handlers for SIGSEGV and SIGBUS, once. Other faults go on to the previous handlers.
+// Installs the handlers, once. Faults that are not ours go on to the program's.
 void install_fault_guard();
 
+// For sigaction(). Returns false, and does nothing, unless our handler stands in for that signal's.
+bool change_guarded_action(int signal, const struct sigaction* action,
+                           struct sigaction* before) noexcept;
+// After a sigprocmask() that has succeeded. It adds to `before` what we had unblocked.
+void note_signal_mask(int how, const sigset_t* change, sigset_t* before) noexcept;
+
 namespace detail {
+
+struct GuardedThread {
+  sigjmp_buf* volatile recovery_point;
+  bool takes_faults;  // False until we have looked at the mask, and after each change of it.
+  bool blocks_segv;   // These two are what the program believes.
+  bool blocks_bus;
+  bool is_installing;
+};
 // The initial-exec model keeps the access free of calls that a signal handler may not make.
-[[gnu::tls_model("initial-exec")]] inline thread_local sigjmp_buf* volatile recovery_point =
-    nullptr;
+[[gnu::tls_model("initial-exec")]] inline thread_local constinit GuardedThread guarded_thread{};
+
+void unblock_faults() noexcept;
+
 }  // namespace detail
 
 // Returns false if `access` faulted. It must own nothing that has a destructor.
 template <typename Access>
 bool survives_faults(Access access) noexcept {
+  if (!detail::guarded_thread.takes_faults) detail::unblock_faults();
   sigjmp_buf point;
   // The mask need not be saved, which would take a system call: the handler blocks nothing.
   if (sigsetjmp(point, 0) != 0) {
-    detail::recovery_point = nullptr;
+    detail::guarded_thread.recovery_point = nullptr;
     return false;
   }
-  detail::recovery_point = &point;
+  detail::guarded_thread.recovery_point = &point;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   access();
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  detail::recovery_point = nullptr;
+  detail::guarded_thread.recovery_point = nullptr;
   return true;
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "dataplane/limits.h"
-#include "dataplane/memory/user_memory.h"
 
 namespace softrnic::memory {
 namespace {
@@ -25,31 +24,9 @@ bool covers(const Region& region, uint64_t address, uint64_t length) {
          address - region.iova <= region.length - length;
 }
 
-// Calls copy(address, piece) for each part of `buffer` that lies in one SGE.
-template <typename Span, typename Copy>
-KeyError for_each_piece(KeyTable& keys, Accessor accessor, unsigned access,
-                        std::span<const ibv_sge> sges, uint64_t offset, Span buffer, Copy copy) {
-  for (const ibv_sge& sge : sges) {
-    if (buffer.empty()) break;
-    if (offset >= sge.length) {
-      offset -= sge.length;
-      continue;
-    }
-    // The whole SGE is checked, so that one which overruns its region fails before data moves.
-    const auto start = keys.translate(accessor, sge.lkey, sge.addr, sge.length, access);
-    if (!start) return start.error();
-    const size_t size = std::min<uint64_t>(buffer.size(), sge.length - offset);
-    prefetch_user_memory(*start + offset, size, sge.length - offset);
-    if (!copy(*start + offset, buffer.first(size))) return KeyError::kUnmapped;
-    buffer = buffer.subspan(size);
-    offset = 0;
-  }
-  return KeyError::kNone;
-}
-
 KeyError check_bind(Accessor accessor, const Region* region, const WindowBind& bind) {
-  if (region == nullptr || region->key != bind.region_key ||
-      region->kind != Region::Kind::kMemory) {
+  if (region == nullptr || region->kind != Region::Kind::kMemory ||
+      region->key != bind.region_key) {
     return KeyError::kUnknownKey;
   }
   if (region->domain != accessor.domain) return KeyError::kWrongDomain;
@@ -70,6 +47,8 @@ std::string_view describe(KeyError error) noexcept {
     case KeyError::kNoPermission: return "the key does not grant this access";
     case KeyError::kOutOfBounds: return "the range is outside the key's memory";
     case KeyError::kUnmapped: return "the registered memory is no longer mapped for this access";
+    case KeyError::kStale: return "the registered memory is no longer mapped";
+    case KeyError::kMisaligned: return "the address is not a multiple of 8";
     case KeyError::kWindowInUse: return "the window is already bound";
   }
   return "no error";
@@ -93,8 +72,7 @@ Region& KeyTable::add(const Region& region) {
   Region& added = regions_[index];
   const uint32_t previous_key = added.key;
   added = region;
-  added.key = previous_key;
-  retag(added);
+  added.key = previous_key ^ (1 + random_.below(kTagMask));
   return added;
 }
 
@@ -104,41 +82,45 @@ void KeyTable::remove(Region& region) {
   region.kind = Region::Kind::kUnused;
 }
 
-void KeyTable::retag(Region& region) noexcept { region.key ^= 1 + random_.below(kTagMask); }
-
 uint32_t KeyTable::index_of(uint32_t key) const noexcept {
   return shuffle_.reveal((key >> 8) ^ salt_);
 }
 
-Region* KeyTable::find_ignoring_tag(uint32_t key) noexcept {
+const Region* KeyTable::find_ignoring_tag(uint32_t key) const noexcept {
   const uint32_t index = index_of(key);
   if (index >= regions_.size() || regions_[index].kind == Region::Kind::kUnused) return nullptr;
   return &regions_[index];
 }
 
-Result<uintptr_t, KeyError> KeyTable::translate(Accessor accessor, uint32_t key, uint64_t address,
-                                                uint64_t length, unsigned access) noexcept {
-  last_ = {key, access, address, length};
-  const Region* region = find_ignoring_tag(key);
-  if (region == nullptr || region->key != key) return KeyError::kUnknownKey;
-  if (region->kind != Region::Kind::kMemory) {
-    if (region->parent == nullptr || (access & kRemoteAccess) == 0) return KeyError::kUnknownKey;
-    if (region->bound_qp != 0 && region->bound_qp != accessor.qp) return KeyError::kWrongQp;
+KeyTable::Lookup KeyTable::look_up(Accessor accessor, const Access& access) const noexcept {
+  const Region* region = find_ignoring_tag(access.key);
+  if (region == nullptr) return {KeyError::kUnknownKey};
+  const bool is_window = region->kind != Region::Kind::kMemory;
+  auto lock = is_window ? std::unique_lock(window_lock_) : std::unique_lock<SpinLock>();
+  if (region->key != access.key) return {KeyError::kUnknownKey};
+  if (is_window) {
+    if (region->parent == nullptr || !access.is_remote()) return {KeyError::kUnknownKey};
+    if (region->bound_qp != 0 && region->bound_qp != accessor.qp) return {KeyError::kWrongQp};
   }
-  if (region->domain != accessor.domain) return KeyError::kWrongDomain;
-  if ((region->access & access) != access) return KeyError::kNoPermission;
-  if (!covers(*region, address, length)) return KeyError::kOutOfBounds;
-  const uintptr_t memory = region->memory + (address - region->iova);
-  if (watcher_ != nullptr && access != 0) {
-    const bool writes = access != IBV_ACCESS_REMOTE_READ;
-    watcher_(accessor.qp, memory, writes ? length : 0, (access & kRemoteAccess) != 0);
-  }
-  return memory;
+  if (region->domain != accessor.domain) return {KeyError::kWrongDomain};
+  if ((region->access & access.needs) != access.needs) return {KeyError::kNoPermission};
+  if (!covers(*region, access.address, access.length)) return {KeyError::kOutOfBounds};
+  return {KeyError::kNone, is_window ? region->parent : region,
+          region->memory + (access.address - region->iova), std::move(lock)};
 }
 
-Phrase KeyTable::explain_failure(KeyError error) const noexcept {
-  const auto [key, access, address, length] = last_;
-  const char side = (access & kRemoteAccess) != 0 ? 'r' : 'l';
+Result<uintptr_t, KeyError> KeyTable::translate(Accessor accessor, uint32_t key, uint64_t address,
+                                                uint64_t length, unsigned access) const noexcept {
+  const Lookup lookup = look_up(accessor, {key, access, address, length});
+  if (lookup.error != KeyError::kNone) return lookup.error;
+  return lookup.memory;
+}
+
+Phrase KeyTable::explain(const Refusal& refusal) const noexcept {
+  const std::lock_guard lock(window_lock_);
+  const KeyError error = refusal.error;
+  const auto [key, access, address, length] = refusal.access;
+  const char side = refusal.access.is_remote() ? 'r' : 'l';
   const Region* region = index_of(key) < regions_.size() ? &regions_[index_of(key)] : nullptr;
   if (region == nullptr || region->key != key)
     return Phrase("fails: {}key {:#x} is not registered", side, key);
@@ -156,25 +138,18 @@ Phrase KeyTable::explain_failure(KeyError error) const noexcept {
       return Phrase("fails: {} lacks IBV_ACCESS_{}", name.view(), name_of_access(access));
     case KeyError::kUnknownKey:
       return Phrase("fails: {} {}", name.view(), side == 'r' ? "is not bound" : "is no lkey");
+    case KeyError::kStale: {
+      const Backing* backing = (region->parent != nullptr ? region->parent : region)->backing;
+      return Phrase("fails at {}: {}, because of {}", name.view(), describe(error),
+                    backing != nullptr ? backing->cause() : "an unmapping");
+    }
     default: return Phrase("fails at {}: {}", name.view(), describe(error));
   }
 }
 
-KeyError KeyTable::gather(Accessor accessor, std::span<const ibv_sge> sges, uint64_t offset,
-                          Bytes to) noexcept {
-  return for_each_piece(*this, accessor, 0, sges, offset, to, [](uintptr_t address, Bytes piece) {
-    return read_user_memory(piece, address);
-  });
-}
-
-KeyError KeyTable::scatter(Accessor accessor, std::span<const ibv_sge> sges, uint64_t offset,
-                           ConstBytes from) noexcept {
-  return for_each_piece(*this, accessor, IBV_ACCESS_LOCAL_WRITE, sges, offset, from,
-                        write_user_memory);
-}
-
 // IBTA vol. 1, 10.6.7.2
 KeyError KeyTable::bind_window(Accessor accessor, const WindowBind& bind) noexcept {
+  const std::lock_guard lock(window_lock_);
   Region* window = find_ignoring_tag(bind.window_key);
   if (window == nullptr || window->kind == Region::Kind::kMemory) return KeyError::kUnknownKey;
   if (window->domain != accessor.domain) return KeyError::kWrongDomain;
@@ -201,12 +176,13 @@ KeyError KeyTable::bind_window(Accessor accessor, const WindowBind& bind) noexce
   ++region->windows;
   if (is_type2) {
     window->bound_qp = accessor.qp;
-    ++bound_type2_windows_;
+    type2_windows_[accessor.qp].insert(window);
   }
   return KeyError::kNone;
 }
 
 KeyError KeyTable::invalidate_window(Accessor accessor, uint32_t key) noexcept {
+  const std::lock_guard lock(window_lock_);
   Region* window = find_ignoring_tag(key);
   if (window == nullptr || window->key != key) return KeyError::kUnknownKey;
   if (window->kind != Region::Kind::kWindowType2) return KeyError::kNoPermission;
@@ -217,16 +193,17 @@ KeyError KeyTable::invalidate_window(Accessor accessor, uint32_t key) noexcept {
 }
 
 void KeyTable::invalidate_windows_of(uint32_t qp) noexcept {
-  if (bound_type2_windows_ == 0) return;
-  for (Region& region : regions_) {
-    if (region.bound_qp == qp) unbind(region);
+  const std::lock_guard lock(window_lock_);
+  if (const auto bound = type2_windows_.extract(qp)) {
+    for (Region* window : bound.mapped()) unbind(*window);
   }
 }
 
 void KeyTable::unbind(Region& window) noexcept {
   if (window.parent == nullptr) return;
   --window.parent->windows;
-  if (window.bound_qp != 0) --bound_type2_windows_;
+  if (const auto bound = type2_windows_.find(window.bound_qp); bound != type2_windows_.end())
+    bound->second.erase(&window);
   window.parent = nullptr;
   window.bound_qp = 0;
 }

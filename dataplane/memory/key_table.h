@@ -4,13 +4,18 @@
 
 #include <cstdint>
 #include <deque>
+#include <mutex>
 #include <string_view>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "base/bytes.h"
 #include "base/phrase.h"
 #include "base/random.h"
 #include "base/result.h"
 #include "base/shuffle.h"
+#include "base/spin_lock.h"
+#include "dataplane/memory/address_space.h"
 
 namespace softrnic::memory {
 
@@ -27,6 +32,8 @@ struct Region {
   uint64_t iova = 0;    // The address that requests use for the first byte.
   uint64_t length = 0;
   uintptr_t memory = 0;  // Where that byte is in this process.
+  // Null if the region follows the address space, or is memory of ours.
+  const Backing* backing = nullptr;
 
   uint32_t key = 0;
   uint32_t windows = 0;      // Of a memory region: how many are bound to it.
@@ -57,57 +64,74 @@ enum class KeyError : uint8_t {
   kNoPermission,
   kOutOfBounds,
   kUnmapped,
+  kStale,
+  kMisaligned,
   kWindowInUse,
 };
 
 std::string_view describe(KeyError error) noexcept;
 
-// The memory keys of one engine, used under the engine's lock. A key is a scrambled 24-bit index
+// A range, and the key that is to open it.
+struct Access {
+  uint32_t key = 0;
+  unsigned needs = 0;  // One of IBV_ACCESS_*, or 0 for a local read.
+  uint64_t address = 0;
+  uint64_t length = 0;
+
+  bool is_remote() const noexcept {
+    return (needs &
+            (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
+  }
+};
+
+// An access that has failed. It is false if nothing has.
+struct [[nodiscard]] Refusal {
+  KeyError error = KeyError::kNone;
+  Access access;
+
+  explicit operator bool() const noexcept { return error != KeyError::kNone; }
+};
+
+// The memory keys of one context, which all its engines share. A key is a scrambled 24-bit index
 // and an 8-bit tag, and is never 0. Local and remote keys are the same.
+//
+// To add, remove or change a region takes the locks of all those engines, and the rest takes the
+// lock of one. So the lookup of a memory region writes nothing. Windows are bound by work requests,
+// and have a lock of their own.
 class KeyTable {
  public:
+  // What a key opens. While this exists, a window stays bound as it is.
+  struct Lookup {
+    KeyError error = KeyError::kNone;
+    const Region* region = nullptr;  // For a window, the one that it is bound to.
+    uintptr_t memory = 0;
+    std::unique_lock<SpinLock> window_lock;
+  };
+
   explicit KeyTable(uint64_t seed);
 
   // Gives the region its key. The reference holds until remove().
   Region& add(const Region& region);
   void remove(Region& region);
-  // The old key stops working.
-  void retag(Region& region) noexcept;
 
-  // `access` is one of IBV_ACCESS_*, or 0 for a local read.
+  Lookup look_up(Accessor accessor, const Access& access) const noexcept;
+  // Only the address, for a caller that will not touch it.
   Result<uintptr_t, KeyError> translate(Accessor accessor, uint32_t key, uint64_t address,
-                                        uint64_t length, unsigned access) noexcept;
-
-  // Why an access has just failed, in words that follow "the WRITE of 8 bytes".
-  Phrase explain_failure(KeyError error) const noexcept;
-
-  // Copies between a packet's payload and the message that `sges` make up, from `offset` on. The
-  // caller has checked that the message is long enough.
-  KeyError gather(Accessor accessor, std::span<const ibv_sge> sges, uint64_t offset,
-                  Bytes to) noexcept;
-  KeyError scatter(Accessor accessor, std::span<const ibv_sge> sges, uint64_t offset,
-                   ConstBytes from) noexcept;
+                                        uint64_t length, unsigned access) const noexcept;
+  // In words that follow "the WRITE of 8 bytes".
+  Phrase explain(const Refusal& refusal) const noexcept;
 
   KeyError bind_window(Accessor accessor, const WindowBind& bind) noexcept;
   KeyError invalidate_window(Accessor accessor, uint32_t key) noexcept;
   // Type 2 windows do not outlive the QP that they are bound to.
   void invalidate_windows_of(uint32_t qp) noexcept;
 
-  // Hears of each access by a peer, and of each range that the device is about to write.
-  using Watcher = void (*)(uint32_t qp, uintptr_t memory, uint64_t written,
-                           bool is_remote) noexcept;
-  void set_watcher(Watcher watcher) noexcept { watcher_ = watcher; }
-
  private:
-  struct Attempt {
-    uint32_t key = 0;
-    unsigned access = 0;
-    uint64_t address = 0;
-    uint64_t length = 0;
-  };
-
   uint32_t index_of(uint32_t key) const noexcept;
-  Region* find_ignoring_tag(uint32_t key) noexcept;
+  const Region* find_ignoring_tag(uint32_t key) const noexcept;
+  Region* find_ignoring_tag(uint32_t key) noexcept {
+    return const_cast<Region*>(std::as_const(*this).find_ignoring_tag(key));
+  }
   void unbind(Region& window) noexcept;
 
   Random random_;
@@ -115,9 +139,9 @@ class KeyTable {
   uint32_t salt_;  // It makes the keys that would be 0 those of an index that is never used.
   std::deque<Region> regions_;
   std::deque<uint32_t> unused_;  // Reused oldest first, so that a stale key stays wrong for long.
-  Attempt last_;
-  Watcher watcher_ = nullptr;
-  size_t bound_type2_windows_ = 0;
+
+  alignas(kCacheLine) mutable SpinLock window_lock_;
+  std::unordered_map<uint32_t, std::unordered_set<Region*>> type2_windows_;  // By QP.
 };
 
 }  // namespace softrnic::memory

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/memcheck.h"
 #include "dataplane/memory/fault_guard.h"
 
 namespace softrnic::memory {
@@ -12,44 +13,119 @@ T* pointer(uintptr_t address) {
   return reinterpret_cast<T*>(address);
 }
 
-template <typename Tail>
-void copy_tail_last(std::byte* to, ConstBytes from) {
-  const size_t head_size = from.size() - sizeof(Tail);
-  if (head_size > 0) std::memcpy(to, from.data(), head_size);
-  const auto tail = load<Tail>(&from[head_size]);
-  if (reinterpret_cast<uintptr_t>(to + head_size) % sizeof(Tail) == 0) {
-    std::atomic_ref(*reinterpret_cast<Tail*>(to + head_size))
-        .store(tail, std::memory_order_release);
-  } else {
-    copy_tail_last<uint8_t>(to + head_size, from.subspan(head_size));
+// memcpy() will not do: it moves single bytes, and vectors that overlap or straddle a word. Here
+// each access to the program's memory is aligned, and they come in ascending order.
+//
+// `Ours` is std::byte for a read of the program's memory, and const std::byte for a write to it.
+template <typename Ours>
+class WordCopy {
+ public:
+  WordCopy(uintptr_t theirs, std::span<Ours> ours)
+      : theirs_(theirs), ours_(ours.data()), left_(ours.size()) {}
+
+  template <size_t kVectorSize>
+  [[gnu::always_inline]] void run() {
+    if (theirs_ % sizeof(uint64_t) != 0) {
+      align<uint8_t>();
+      align<uint16_t>();
+      align<uint32_t>();
+    }
+    if (left_ > 2 * kVectorSize) {
+      while (theirs_ % kVectorSize != 0) move_word<uint64_t>();
+      while (left_ > 4 * kVectorSize) move_vectors<kVectorSize, 4>();
+      while (left_ > kVectorSize) move_vectors<kVectorSize, 1>();
+    }
+    while (left_ >= sizeof(uint64_t)) move_word<uint64_t>();
+    if (left_ >= sizeof(uint32_t)) move_word<uint32_t>();
+    if (left_ >= sizeof(uint16_t)) move_word<uint16_t>();
+    if (left_ >= sizeof(uint8_t)) move_word<uint8_t>();
   }
+
+ private:
+  template <typename Word>
+  [[gnu::always_inline]] void align() {
+    if ((theirs_ & sizeof(Word)) != 0 && left_ >= sizeof(Word)) move_word<Word>();
+  }
+
+  template <typename Word>
+  [[gnu::always_inline]] void move_word() {
+    const std::atomic_ref word(*pointer<Word>(theirs_));
+    if constexpr (std::is_const_v<Ours>) {
+      word.store(load<Word>(ours_), std::memory_order_release);
+    } else {
+      store(ours_, word.load(std::memory_order_relaxed));
+    }
+    advance(sizeof(Word));
+  }
+
+  template <size_t kSize, size_t kCount>
+  [[gnu::always_inline]] void move_vectors() {
+    using Vector [[gnu::vector_size(kSize), gnu::may_alias]] = uint64_t;
+#pragma GCC unroll 4
+    for (size_t offset = 0; offset < kCount * kSize; offset += kSize) {
+      const uintptr_t theirs = theirs_ + offset;
+      Vector value;
+      if constexpr (std::is_const_v<Ours>) {
+        __builtin_memcpy(&value, ours_ + offset, kSize);
+        *reinterpret_cast<volatile Vector*>(theirs) = value;
+      } else {
+        value = *reinterpret_cast<const volatile Vector*>(theirs);
+        __builtin_memcpy(ours_ + offset, &value, kSize);
+      }
+    }
+    advance(kCount * kSize);
+  }
+
+  [[gnu::always_inline]] void advance(size_t size) {
+    theirs_ += size;
+    ours_ += size;
+    left_ -= size;
+  }
+
+  uintptr_t theirs_;
+  Ours* ours_;
+  size_t left_;
+};
+
+#if defined(__x86_64__)
+template <typename Ours>
+[[gnu::target("avx2")]] void copy_words_with_avx2(uintptr_t theirs, std::span<Ours> ours) {
+  WordCopy(theirs, ours).template run<32>();
+}
+#endif
+
+template <typename Ours>
+void copy_words(uintptr_t theirs, std::span<Ours> ours) {
+#if defined(__x86_64__)
+  constexpr size_t kWorthWideVectors = 128;
+  if (ours.size() >= kWorthWideVectors && __builtin_cpu_supports("avx2"))
+    return copy_words_with_avx2(theirs, ours);
+#endif
+  WordCopy(theirs, ours).template run<16>();
 }
 
 }  // namespace
 
 void guard_user_memory() { install_fault_guard(); }
 
+void read_inline_data(Bytes to, uintptr_t from) noexcept {
+  copy_words(from, to);
+  mark_defined(to);
+}
+
 bool read_user_memory(Bytes to, uintptr_t from) noexcept {
-  return to.empty() ||
-         survives_faults([=] { std::memcpy(to.data(), pointer<void>(from), to.size()); });
+  return to.empty() || survives_faults([=] { read_inline_data(to, from); });
 }
 
 bool write_user_memory(uintptr_t to, ConstBytes from) noexcept {
-  return from.empty() || survives_faults([=] {
-           if (from.size() >= sizeof(uint64_t)) {
-             copy_tail_last<uint64_t>(pointer<std::byte>(to), from);
-           } else if (from.size() >= sizeof(uint32_t)) {
-             copy_tail_last<uint32_t>(pointer<std::byte>(to), from);
-           } else {
-             copy_tail_last<uint8_t>(pointer<std::byte>(to), from);
-           }
-         });
+  return from.empty() || survives_faults([=] { copy_words(to, from); });
 }
 
 std::optional<uint64_t> fetch_add_user_memory(uintptr_t address, uint64_t addend) noexcept {
   uint64_t before = 0;
   const bool done = survives_faults(
       [&] { before = std::atomic_ref(*pointer<uint64_t>(address)).fetch_add(addend); });
+  mark_defined(bytes_of(before));
   return done ? std::optional(before) : std::nullopt;
 }
 
@@ -58,6 +134,7 @@ std::optional<uint64_t> compare_swap_user_memory(uintptr_t address, uint64_t exp
   const bool done = survives_faults([&] {
     std::atomic_ref(*pointer<uint64_t>(address)).compare_exchange_strong(expected, desired);
   });
+  mark_defined(bytes_of(expected));
   return done ? std::optional(expected) : std::nullopt;
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
-// The only code that touches registered memory. Without the kernel we cannot pin it, so a program
-// may have unmapped it; these functions then return failure instead of crashing.
+// The only code that touches a program's memory. Without the kernel we cannot pin it, so a program
+// may have unmapped or protected it; these functions then return failure instead of crashing.
+//
+// As on hardware, an aligned word of up to 8 bytes in that memory is read or written whole.
 
 #include <cstdint>
 #include <optional>
@@ -10,13 +12,15 @@
 
 namespace softrnic::memory {
 
-// Installs handlers for SIGSEGV and SIGBUS, once. Faults elsewhere go on to the previous handlers.
+// Installs handlers for SIGSEGV and SIGBUS, once. Faults elsewhere go on to the program's.
 void guard_user_memory();
 
 [[nodiscard]] bool read_user_memory(Bytes to, uintptr_t from) noexcept;
-
-// The end lands last, and a final word lands whole: programs poll it to see a message arrive.
+// The end lands last: programs poll it to see a message arrive.
 [[nodiscard]] bool write_user_memory(uintptr_t to, ConstBytes from) noexcept;
+
+// For inline data, which needs no key. A bad address is the program's own fault.
+void read_inline_data(Bytes to, uintptr_t from) noexcept;
 
 // Before a copy of `size` bytes, of `wanted` in all: fetches those of the next copy. The CPU's own
 // prefetching stops at the end of each page, which is enough for smaller copies.

@@ -11,16 +11,20 @@
 #include "dataplane/link/exclusive_port.h"
 #include "dataplane/pump/pump.h"
 
-namespace softrnic::tools {
+namespace softrnic::pump {
 namespace {
 
 class InProcessPort final : public link::ExclusivePort {
  public:
-  InProcessPort(Fd daemon, std::string scratch)
-      : daemon_(std::move(daemon)), scratch_(std::move(scratch)) {
+  InProcessPort(Fd daemon, std::string scratch, const cpu_set_t& cpus)
+      : daemon_(make_private(std::move(daemon))), scratch_(std::move(scratch)) {
     std::future<void> started = started_.get_future();
     const SignalsBlocked for_the_thread;
-    thread_ = std::jthread([this] { serve(); });
+    thread_ = std::jthread([this, cpus] {
+      ::pthread_setname_np(::pthread_self(), "softrnic-pump");
+      run_on(cpus);
+      serve();
+    });
     started.get();
   }
 
@@ -49,6 +53,7 @@ class InProcessPort final : public link::ExclusivePort {
       if (port_.pump_->queue().has_new_next_hop()) port_.pump_->wake();
     }
     size_t receive(link::PacketSink& sink) noexcept override {
+      flush();  // A burst that was left open holds the lock.
       const auto lock = take_turn();
       if (port_.pump_ == nullptr) return 0;
       port_.pump_->note_borrowed_poll();
@@ -99,8 +104,11 @@ class InProcessPort final : public link::ExclusivePort {
 };
 
 }  // namespace
-}  // namespace softrnic::tools
+}  // namespace softrnic::pump
 
-softrnic::link::ExclusivePort* softrnic_open_exclusive_port(int socket, const char* scratch) {
-  return new softrnic::tools::InProcessPort(softrnic::Fd(socket), scratch);
+softrnic::link::ExclusivePort* softrnic_open_exclusive_port(
+    int socket, const char* scratch, const cpu_set_t& cpus,
+    softrnic::private_fds::Set& private_fds) {
+  softrnic::private_fds::use(private_fds);
+  return new softrnic::pump::InProcessPort(softrnic::Fd(socket), scratch, cpus);
 }

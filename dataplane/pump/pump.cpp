@@ -6,7 +6,7 @@
 #include "control/pump_protocol.h"
 #include "dataplane/wire/packet.h"
 
-namespace softrnic::tools {
+namespace softrnic::pump {
 namespace {
 
 using control::Message;
@@ -41,9 +41,11 @@ Pump::Pump(const Fd& daemon, Message start, link::dpdk::Port& port, uint16_t que
     : daemon_(daemon),
       lock_(lock),
       memory_(std::move(start.fds.at(0))),
-      rings_(memory_, start.fixed<control::PumpStart>().slot, std::move(start.fds.at(1))),
+      rings_(memory_, start.fixed<control::PumpStart>().slot, std::move(start.fds.at(1)),
+             link::RingLink::kForwarderRingSize),
       queue_(port, queue, rings_.counters(), [this](const link::NextHopKey& key) {
-        send(daemon_, Message::of(control::NextHopQuery{key}));
+        (void)send(daemon_,
+                   Message::of(control::NextHopQuery{key}));  // It is asked until answered.
       }) {}
 
 void Pump::ToWire::deliver(const wire::Path& path, ConstBytes packet) noexcept {
@@ -54,7 +56,7 @@ void Pump::ToWire::deliver(const wire::Path& path, ConstBytes packet) noexcept {
 }
 
 void Pump::ToRings::deliver(const wire::Path& arrival, ConstBytes packet) noexcept {
-  if (!pump.rings_.forward(wire::peek_destination(packet).slot(), arrival, packet)) {
+  if (!pump.rings_.forward(pump.rings_.slot_of(wire::peek_destination(packet)), arrival, packet)) {
     pump.rings_.counters().count(LinkKind::kDpdk, Traffic::kRxDropped);
   }
 }
@@ -83,6 +85,7 @@ void Pump::run() {
     if (!queue_.has_backlog() && rings_.receive(to_wire_) == 0) break;
     queue_.flush();
   }
+  rings_.flush();
 }
 
 std::optional<Instant> Pump::take_turn() {
@@ -93,6 +96,7 @@ std::optional<Instant> Pump::take_turn() {
     borrowed_polls_ = 0;
     borrowed_polls_lapse_ = now + kLongestNap;
   }
+  rings_.run_timers(now);
   is_idle_ = move_packets() == 0;
   if (!is_idle_) last_packet_ = now;
   const Duration idle = now - last_packet_;
@@ -105,23 +109,25 @@ std::optional<Instant> Pump::take_turn() {
   if (!is_borrowed_ && (queue_.rx_fd() < 0 || queue_.has_backlog())) {
     deadline = now + std::min(idle / 4, kLongestNap);
   }
-  rings_.want_doorbell(true);
+  rings_.waker().want_wakeup(true);
   if (move_packets() > 0) deadline = last_packet_ = now;
-  return std::min(deadline, queue_.maintain(now));
+  return std::min({deadline, queue_.maintain(now), rings_.next_deadline()});
 }
 
 void Pump::wait(Instant deadline) {
-  std::array<pollfd, 4> fds{{{daemon_.get(), POLLIN},
-                             {rings_.doorbell(), POLLIN},
+  std::array<pollfd, 5> fds{{{daemon_.get(), POLLIN},
+                             {rings_.waker().socket(), POLLIN},
+                             {wakeup_.fd(), POLLIN},
                              {queue_.twin_fd(), POLLIN},
                              {is_borrowed_ ? -1 : queue_.rx_fd(), POLLIN}}};
   sys::poll_until(fds, deadline);
-  rings_.want_doorbell(false);
+  rings_.waker().want_wakeup(false);
   next_chores_ = Clock::now() + kChoresInterval;
-  const auto& [daemon, doorbell, twin, port] = fds;
+  const auto& [daemon, peers, own_engines, tap, port] = fds;
   if (daemon.revents != 0) take_message();
-  if (doorbell.revents != 0) rings_.silence_doorbell();
-  if ((twin.revents & POLLIN) != 0) {
+  if (peers.revents != 0) rings_.waker().acknowledge();
+  if (own_engines.revents != 0) wakeup_.clear();
+  if ((tap.revents & POLLIN) != 0) {
     const std::lock_guard lock(lock_);
     queue_.forward_from_twin();
   }
@@ -148,4 +154,4 @@ void Pump::take_message() {
   }
 }
 
-}  // namespace softrnic::tools
+}  // namespace softrnic::pump

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "base/scheduling.h"
+#include "base/wakeup.h"
 #include "control/message.h"
 #include "dataplane/link/dpdk/dpdk_link.h"
 #include "dataplane/link/ring/ring_link.h"
 
-namespace softrnic::tools {
+namespace softrnic::pump {
 
 // Opens the port that a PumpStart describes.
 std::unique_ptr<link::dpdk::Port> open_port(control::Message& start, const std::string& scratch);
@@ -25,7 +26,7 @@ class Pump {
   // it.
   link::dpdk::DpdkLink& queue() noexcept { return queue_; }
   void note_borrowed_poll() noexcept { ++borrowed_polls_; }
-  void wake() const noexcept { rings_.ring_own_doorbell(); }
+  void wake() const noexcept { wakeup_.signal(); }
 
  private:
   struct ToWire final : link::PacketSink {
@@ -50,6 +51,7 @@ class Pump {
   SpinLock& lock_;
   link::FabricMemory memory_;
   link::RingLink rings_;
+  Wakeup wakeup_;
   link::dpdk::DpdkLink queue_;
   ToWire to_wire_{*this};
   ToRings to_rings_{*this};
@@ -63,4 +65,4 @@ class Pump {
   bool is_dismissed_ = false;
 };
 
-}  // namespace softrnic::tools
+}  // namespace softrnic::pump

@@ -38,6 +38,7 @@ void CompletionQueue::resize(uint32_t depth) {
   auto resized =
       std::make_unique<SlotQueue>(real_depth(depth), sizeof(Completion), *config_.memory);
   const std::lock_guard lock(consumer_lock_);
+  remove_purged();
   if (entries_->size() > depth) fail(EINVAL, "the CQ holds more than {} entries", depth);
   entries_->move_to(*resized);
   entries_.swap(resized);
@@ -46,36 +47,80 @@ void CompletionQueue::resize(uint32_t depth) {
 
 void CompletionQueue::purge(uint32_t qp_number) noexcept {
   const std::lock_guard lock(consumer_lock_);
-  size_t purged = 0;
-  for (uint64_t position = entries_->tail(); position-- > entries_->head();) {
-    const Completion& entry = entries_->at<Completion>(position);
-    if (entry.wc.qp_num == qp_number) {
-      ++purged;
-    } else if (purged > 0) {
-      entries_->at<Completion>(position + purged) = entry;
+  if (entries_->size() > 0) purged_[qp_number] = last_purge_ = entries_->tail();
+}
+
+bool CompletionQueue::is_purged(uint64_t position) const noexcept {
+  const auto purge = purged_.find(entries_->at<Completion>(position).wc.qp_num);
+  return purge != purged_.end() && position < purge->second;
+}
+
+void CompletionQueue::remove_purged() noexcept {
+  if (purged_.empty()) return;
+  size_t removed = 0;
+  for (uint64_t position = last_purge_; position-- > entries_->head();) {
+    if (is_purged(position)) {
+      ++removed;
+    } else if (removed > 0) {
+      entries_->at<Completion>(position + removed) = entries_->at<Completion>(position);
     }
   }
-  entries_->pop(purged);
+  entries_->pop(removed);
+  purged_ = Purges();
+}
+
+// Null if the CQ is full.
+std::byte* CompletionQueue::claim() noexcept {
+  if (std::byte* slot = entries_->claim()) return slot;
+  const std::lock_guard lock(consumer_lock_);
+  remove_purged();
+  return entries_->claim();
+}
+
+bool CompletionQueue::reserve_shared() noexcept {
+  const std::lock_guard lock(producer_lock_);
+  if (entries_->size() + reserved_ >= depth()) {
+    const std::lock_guard consumer(consumer_lock_);
+    remove_purged();
+    if (entries_->size() + reserved_ >= depth()) return false;
+  }
+  ++reserved_;
+  return true;
+}
+
+// After entries have been published. True if they are to raise the event that was asked for.
+bool CompletionQueue::takes_request_for(Urgency urgency) noexcept {
+  full_fence();
+  return urgency >= threshold_.load() &&
+         threshold_.exchange(Urgency::kUnreachable) != Urgency::kUnreachable;
 }
 
 bool CompletionBatch::add(CompletionQueue& cq, const Completion& completion,
                           bool solicited) noexcept {
   using Urgency = CompletionQueue::Urgency;
-  std::byte* slot = cq.has_overrun() ? nullptr : cq.entries_->claim();
-  if (slot == nullptr) {
-    if (cq.config_.ignores_overrun) return true;
-    if (!cq.overrun_.exchange(true)) {
-      log::warn("QP {:#x} overran its CQ of {} entries", completion.wc.qp_num, cq.depth());
-      observer_.on_async_event(IBV_EVENT_CQ_ERR, cq.config_.owner);
-    }
-    return false;
-  }
-  new (slot) Completion(completion);
   const bool is_urgent = solicited || completion.wc.status != IBV_WC_SUCCESS;
-  cq.staged_urgency_ =
-      std::max(cq.staged_urgency_, is_urgent ? Urgency::kSolicited : Urgency::kOrdinary);
+  const Urgency urgency = is_urgent ? Urgency::kSolicited : Urgency::kOrdinary;
+  if (cq.has_overrun()) return false;
+  if (cq.is_shared_) {
+    if (!cq.reserve_shared()) return on_overrun(cq, completion);
+    shared_entries_.push_back({&cq, completion, urgency});
+    return true;
+  }
+  std::byte* slot = cq.claim();
+  if (slot == nullptr) return on_overrun(cq, completion);
+  new (slot) Completion(completion);
+  cq.staged_urgency_ = std::max(cq.staged_urgency_, urgency);
   staged_.push(cq.staged_);
   return true;
+}
+
+bool CompletionBatch::on_overrun(CompletionQueue& cq, const Completion& completion) noexcept {
+  if (cq.config_.ignores_overrun) return true;
+  if (!cq.overrun_.exchange(true)) {
+    log::warn("QP {:#x} overran its CQ of {} entries", completion.wc.qp_num, cq.depth());
+    observer_.on_async_event(IBV_EVENT_CQ_ERR, cq.config_.owner);
+  }
+  return false;
 }
 
 void CompletionBatch::publish() noexcept {
@@ -83,12 +128,19 @@ void CompletionBatch::publish() noexcept {
   while (!staged_.empty()) {
     CompletionQueue& cq = *staged_.pop();
     cq.entries_->publish();
-    full_fence();
-    if (std::exchange(cq.staged_urgency_, Urgency::kNone) >= cq.threshold_.load()) {
-      cq.threshold_ = Urgency::kUnreachable;
+    if (cq.takes_request_for(std::exchange(cq.staged_urgency_, Urgency::kNone)))
       observer_.on_completion_event(cq.config_.owner);
-    }
   }
+  for (const auto& [cq, completion, urgency] : shared_entries_) {
+    {
+      const std::lock_guard lock(cq->producer_lock_);
+      new (cq->entries_->claim()) Completion(completion);
+      cq->entries_->publish();
+      --cq->reserved_;
+    }
+    if (cq->takes_request_for(urgency)) observer_.on_completion_event(cq->config_.owner);
+  }
+  shared_entries_.clear();
   while (!events_.empty()) {
     const TrailingEvent& event = *events_.pop();
     observer_.on_async_event(event.type, event.owner);

@@ -4,8 +4,11 @@
 
 #include <memory>
 #include <mutex>
+#include <unordered_map>
+#include <vector>
 
 #include "base/intrusive_fifo.h"
+#include "base/mapping.h"
 #include "base/spin_lock.h"
 #include "base/time.h"
 #include "dataplane/queue/observer.h"
@@ -18,14 +21,14 @@ struct Completion {
   Instant time;
 };
 
-// The engine fills it, through a CompletionBatch. Any thread may poll or arm it.
+// Engines fill it, each through its CompletionBatch. Any thread may poll or arm it.
 class CompletionQueue {
  public:
   struct Config {
     uint32_t depth = 0;
     void* owner = nullptr;
     bool ignores_overrun = false;
-    std::pmr::memory_resource* memory = std::pmr::new_delete_resource();
+    std::pmr::memory_resource* memory = own_memory();
   };
 
   explicit CompletionQueue(const Config& config);
@@ -37,6 +40,7 @@ class CompletionQueue {
   template <typename Take>
   size_t poll(size_t limit, Take take) noexcept {
     const std::lock_guard lock(consumer_lock_);
+    if (!purged_.empty()) return poll_past_purged(limit, take);
     const size_t count = std::min(limit, entries_->size());
     for (size_t i = 0; i < count; ++i) take(entries_->at<Completion>(entries_->head() + i));
     if (count > 0) entries_->pop(count);
@@ -46,8 +50,12 @@ class CompletionQueue {
   // Asks for one completion event, for the next entry that arrives.
   void arm(bool solicited_only) noexcept;
 
-  // These need the engine's lock.
+  // These need the lock of each engine that fills it.
   void resize(uint32_t depth);
+  // Comes before a second engine begins to fill it.
+  void share() noexcept { is_shared_ = true; }
+
+  // Takes back the completions of a QP. That costs the same however many entries there are.
   void purge(uint32_t qp_number) noexcept;
 
  private:
@@ -56,9 +64,34 @@ class CompletionQueue {
   // An entry raises an event if its urgency is at least the threshold.
   enum class Urgency : uint8_t { kNone, kOrdinary, kSolicited, kUnreachable };
 
+  template <typename Take>
+  size_t poll_past_purged(size_t limit, Take& take) noexcept {
+    size_t count = 0;
+    for (; count < limit && entries_->size() > 0; entries_->pop()) {
+      if (is_purged(entries_->head())) continue;
+      take(entries_->at<Completion>(entries_->head()));
+      ++count;
+    }
+    if (entries_->head() >= last_purge_) purged_ = Purges();
+    return count;
+  }
+  bool is_purged(uint64_t position) const noexcept;
+  void remove_purged() noexcept;
+  std::byte* claim() noexcept;
+  bool reserve_shared() noexcept;
+  bool takes_request_for(Urgency urgency) noexcept;
+
+  // For each QP, the position before which its entries count as gone.
+  using Purges = std::unordered_map<uint32_t, uint64_t>;
+
   Config config_;
   std::unique_ptr<SlotQueue> entries_;
   SpinLock consumer_lock_;
+  Purges purged_;  // Under that lock, with the highest of its positions.
+  uint64_t last_purge_ = 0;
+  bool is_shared_ = false;
+  SpinLock producer_lock_;  // Only if it is shared.
+  uint32_t reserved_ = 0;   // Under that lock: entries that wait in the engines' batches.
   std::atomic<Urgency> threshold_ = Urgency::kUnreachable;
   std::atomic<bool> overrun_ = false;
   Urgency staged_urgency_ = Urgency::kNone;
@@ -85,7 +118,18 @@ class CompletionBatch {
   void publish() noexcept;
 
  private:
+  // One engine writes its completions straight into a CQ. Several must keep theirs until they
+  // publish them.
+  struct SharedEntry {
+    CompletionQueue* cq;
+    Completion completion;
+    CompletionQueue::Urgency urgency;
+  };
+
+  bool on_overrun(CompletionQueue& cq, const Completion& completion) noexcept;
+
   Observer& observer_;
+  std::vector<SharedEntry> shared_entries_;
   IntrusiveFifo<CompletionQueue> staged_;
   IntrusiveFifo<TrailingEvent> events_;
 };

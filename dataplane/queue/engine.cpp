@@ -10,17 +10,28 @@ constexpr unsigned kMaxDrainPasses = 256;
 
 }  // namespace
 
-Engine::Engine(wire::Slot slot, uint64_t seed) : slot_(slot), shuffle_(Random(~seed)) {}
+Engine::Engine(wire::QpRange range, uint64_t seed) : ranges_{range}, shuffle_(Random(~seed)) {}
+
+Engine::Need Engine::need_for_range() const noexcept {
+  constexpr size_t kRangesForRotation = 16;
+  if (has_new_number()) return Need::kNone;
+  if (unused_.empty()) return Need::kMustHave;
+  return ranges_.size() < kRangesForRotation ? Need::kWouldLike : Need::kNone;
+}
+
+void Engine::add_range(wire::QpRange range) {
+  first_indexes_[range] = ranges_.size() * wire::Qpn::kIndexes;
+  ranges_.push_back(range);
+}
 
 wire::Qpn Engine::next_number() const {
-  const bool reuses = qps_.size() == kMaxQps;
-  if (reuses && unused_.empty()) fail(ENOMEM, "a context holds at most {} QPs", kMaxQps);
-  const uint32_t index = reuses ? unused_.front() : static_cast<uint32_t>(qps_.size());
-  return {slot_, shuffle_.hide(index)};
+  if (need_for_range() == Need::kMustHave) fail(ENOMEM, "the engine has no QP number left");
+  const uint32_t index = has_new_number() ? static_cast<uint32_t>(qps_.size()) : unused_.front();
+  return {ranges_[index / wire::Qpn::kIndexes], shuffle_.hide(index % wire::Qpn::kIndexes)};
 }
 
 WorkQueues& Engine::insert(std::unique_ptr<WorkQueues> qp) {
-  if (qps_.size() < kMaxQps) return *qps_.emplace_back(std::move(qp));
+  if (has_new_number()) return *qps_.emplace_back(std::move(qp));
   const uint32_t index = unused_.front();
   unused_.pop_front();
   return *(qps_[index] = std::move(qp));

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "base/shuffle.h"
@@ -9,12 +10,10 @@
 
 namespace softrnic::queue {
 
-// The transport of one verbs context: its queue pairs, and whose turn it is. It touches no socket,
-// clock or thread. One thread at a time may call it, except where noted.
+// A transport for some of the queue pairs of a verbs context, which knows whose turn it is. It
+// touches no socket, clock or thread. One thread at a time may call it, except where noted.
 class Engine {
  public:
-  static constexpr uint32_t kMaxQps = wire::Qpn::kIndexes;
-
   // What one pass did, in packets or FPDUs.
   struct Activity {
     size_t received = 0;
@@ -27,7 +26,14 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
   virtual ~Engine() = default;
 
-  virtual memory::KeyTable& keys() noexcept = 0;
+  virtual Shared& shared() noexcept = 0;
+  memory::KeyTable& keys() noexcept { return shared().keys; }
+
+  // An engine starts with one range of QP numbers. It needs another when all are in use, and would
+  // like one when it would otherwise reuse a number so soon that a peer may still remember it.
+  enum class Need : uint8_t { kNone, kWouldLike, kMustHave };
+  Need need_for_range() const noexcept;
+  void add_range(wire::QpRange range);
 
   virtual WorkQueues& create_qp(const QpConfig& config) = 0;
   // `route` is the resolved address vector, if the mask has one.
@@ -61,7 +67,7 @@ class Engine {
   virtual Instant next_deadline() const noexcept = 0;
 
  protected:
-  Engine(wire::Slot slot, uint64_t seed);
+  Engine(wire::QpRange range, uint64_t seed);
 
   template <typename Qp, typename Common>
   Qp& add_qp(const QpConfig& config, Common& shared) {
@@ -72,7 +78,7 @@ class Engine {
   void remove_all_qps() noexcept { qps_.clear(); }
   WorkQueues* find_qp(wire::Qpn number) const noexcept {
     const uint32_t index = index_of(number);
-    return number.slot() == slot_ && index < qps_.size() ? qps_[index].get() : nullptr;
+    return index < qps_.size() ? qps_[index].get() : nullptr;
   }
 
   // A QP is touched when something has happened to it that the next transmit() must look at.
@@ -81,13 +87,23 @@ class Engine {
   WorkQueues* next_touched() noexcept { return touched_.empty() ? nullptr : touched_.pop(); }
 
  private:
-  uint32_t index_of(wire::Qpn number) const noexcept { return shuffle_.reveal(number.index()); }
+  // UINT32_MAX for a number in a range that is not ours.
+  uint32_t index_of(wire::Qpn number) const noexcept {
+    const uint32_t within = shuffle_.reveal(number.index());
+    if (number.range() == ranges_.front()) return within;
+    const auto first = first_indexes_.find(number.range());
+    return first != first_indexes_.end() ? first->second + within : UINT32_MAX;
+  }
+  bool has_new_number() const noexcept {
+    return qps_.size() < ranges_.size() * wire::Qpn::kIndexes;
+  }
   wire::Qpn next_number() const;
   WorkQueues& insert(std::unique_ptr<WorkQueues> qp);
 
-  wire::Slot slot_;
+  std::vector<wire::QpRange> ranges_;
+  std::unordered_map<wire::QpRange, uint32_t> first_indexes_;
   Shuffle<wire::Qpn::kIndexBits> shuffle_;
-  std::vector<std::unique_ptr<WorkQueues>> qps_;
+  std::pmr::vector<std::unique_ptr<WorkQueues>> qps_{own_memory()};
   std::deque<uint32_t> unused_;  // Reused oldest first, so that stale packets find no QP.
   std::atomic<WorkQueues*> rung_ = nullptr;  // A stack.
   IntrusiveFifo<WorkQueues> touched_;

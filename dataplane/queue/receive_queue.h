@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/mapping.h"
 #include "base/spin_lock.h"
 #include "dataplane/memory/key_table.h"
 #include "dataplane/queue/completion_queue.h"
@@ -29,7 +30,7 @@ class ReceiveQueue {
     memory::Domain domain = memory::Domain::kNone;
     void* owner = nullptr;
     CompletionQueue* xrc_cq = nullptr;  // An XRC SRQ has a CQ of its own.
-    std::pmr::memory_resource* memory = std::pmr::new_delete_resource();
+    std::pmr::memory_resource* memory = own_memory();
   };
 
   explicit ReceiveQueue(const Config& config);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "dataplane/limits.h"
+#include "dataplane/memory/user_memory.h"
 
 namespace softrnic::queue {
 namespace {
@@ -61,7 +62,8 @@ memory::WindowBind read_bind(const ibv_send_wr& request) {
 
 void copy_inline(std::span<const ibv_sge> sges, std::byte* out) {
   for (const ibv_sge& sge : sges) {
-    out = std::copy_n(reinterpret_cast<const std::byte*>(sge.addr), sge.length, out);
+    memory::read_inline_data({out, sge.length}, sge.addr);
+    out += sge.length;
   }
 }
 

@@ -34,7 +34,7 @@ class SlotQueue {
   void abandon_claims() noexcept { claimed_ = tail_.load(std::memory_order_relaxed); }
 
   // The consumer's side.
-  uint64_t head() const noexcept { return head_.load(std::memory_order_relaxed); }
+  uint64_t head() const noexcept { return head_.load(std::memory_order_acquire); }
   uint64_t tail() const noexcept { return tail_.load(std::memory_order_acquire); }
   size_t size() const noexcept { return tail() - head(); }
   void pop(size_t count = 1) noexcept { head_.store(head() + count, std::memory_order_release); }

@@ -1,5 +1,6 @@
 #include "dataplane/queue/work_queues.h"
 
+#include <algorithm>
 #include "base/log.h"
 
 namespace softrnic::queue {
@@ -88,7 +89,7 @@ ReceiveSide WorkQueues::receive_side(uint32_t xrc_srq) noexcept {
   if (config_.xrc_domain != nullptr) {
     const auto found = config_.xrc_domain->find(xrc_srq);
     if (found == config_.xrc_domain->end()) return {};
-    return {found->second->config().domain, found->second, found->second->config().xrc_cq};
+    return {found->second->config().domain, found->second, found->second->config().xrc_cq, xrc_srq};
   }
   return {config_.domain, config_.srq != nullptr ? config_.srq : &receive_queue_,
           config_.receive_cq};
@@ -137,13 +138,32 @@ void WorkQueues::run_local_request(const SendWqe& wqe) noexcept {
   complete_send(error == memory::KeyError::kNone ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR);
 }
 
+bool WorkQueues::gather(const SendWqe& wqe, uint64_t offset, Bytes to) noexcept {
+  if (wqe.has(IBV_SEND_INLINE)) {
+    std::ranges::copy(wqe.inline_data().subspan(offset, to.size()), to.begin());
+    return true;
+  }
+  const auto refusal = shared_.dma.gather(accessor(), wqe.sges(), offset, to, gathered_word_);
+  if (refusal) explain(wqe, refusal);
+  return !refusal;
+}
+
+bool WorkQueues::scatter(const SendWqe& wqe, uint64_t offset, ConstBytes from) noexcept {
+  const auto part =
+      offset + from.size() == wqe.length ? memory::Part::kLast : memory::Part::kNotLast;
+  const auto refusal =
+      shared_.dma.scatter(accessor(), wqe.sges(), offset, from, part, scattered_word_);
+  if (refusal) explain(wqe, refusal);
+  return !refusal;
+}
+
 void WorkQueues::explain(const SendWqe& wqe, const Phrase& cause) const noexcept {
   log::warn("QP {:#x}, wr_id {:#x}: {}", number_.value(), wqe.wr_id, cause.view());
 }
 
-void WorkQueues::explain(const SendWqe& wqe, memory::KeyError error) const noexcept {
+void WorkQueues::explain(const SendWqe& wqe, const memory::Refusal& refusal) const noexcept {
   explain(wqe, Phrase("the local buffer of the {} of {} bytes {}", wqe.kind->name(), wqe.length,
-                      shared_.keys.explain_failure(error).view()));
+                      shared_.keys.explain(refusal).view()));
 }
 
 void WorkQueues::raise(ibv_event_type event) const noexcept {

@@ -4,6 +4,8 @@
 
 #include <atomic>
 
+#include "base/mapping.h"
+#include "dataplane/memory/dma.h"
 #include "dataplane/queue/completion_queue.h"
 #include "dataplane/queue/receive_queue.h"
 #include "dataplane/queue/send_queue.h"
@@ -23,15 +25,22 @@ struct QpConfig {
   ReceiveQueue* srq = nullptr;
   const XrcDomain* xrc_domain = nullptr;
   void* owner = nullptr;
-  std::pmr::memory_resource* memory = std::pmr::new_delete_resource();
+  std::pmr::memory_resource* memory = own_memory();
 };
 
 // What the queue pairs of one engine share.
 struct Shared {
-  Shared(Observer& events, uint64_t seed) : observer(events), keys(seed), completions(events) {}
+  // Without `context_keys`, the engine has a key table to itself.
+  Shared(Observer& events, uint64_t seed, memory::KeyTable* context_keys)
+      : observer(events),
+        own_keys(context_keys == nullptr ? std::make_unique<memory::KeyTable>(seed) : nullptr),
+        keys(context_keys != nullptr ? *context_keys : *own_keys),
+        completions(events) {}
 
   Observer& observer;
-  memory::KeyTable keys;
+  std::unique_ptr<memory::KeyTable> own_keys;
+  memory::KeyTable& keys;
+  memory::Dma dma{keys};
   CompletionBatch completions;
   Instant now;
 };
@@ -41,6 +50,7 @@ struct ReceiveSide {
   memory::Domain domain = memory::Domain::kNone;
   ReceiveQueue* queue = nullptr;
   CompletionQueue* cq = nullptr;
+  uint32_t xrc_srq = 0;
 };
 
 // The part of a queue pair that does not depend on the wire protocol: its queues, its state and
@@ -74,9 +84,14 @@ class WorkQueues {
   // Binds or invalidates a window. The request is the oldest in the queue, and completes.
   void run_local_request(const SendWqe& wqe) noexcept;
 
+  // These copy between a packet's payload and a request's own buffers or inline data, from `offset`
+  // on. They return false, after a line in the log, if a buffer cannot be used.
+  [[nodiscard]] bool gather(const SendWqe& wqe, uint64_t offset, Bytes to) noexcept;
+  [[nodiscard]] bool scatter(const SendWqe& wqe, uint64_t offset, ConstBytes from) noexcept;
+
   // Says in the log why a request fails, or why its own buffer could not be used.
   void explain(const SendWqe& wqe, const Phrase& cause) const noexcept;
-  void explain(const SendWqe& wqe, memory::KeyError error) const noexcept;
+  void explain(const SendWqe& wqe, const memory::Refusal& refusal) const noexcept;
   size_t posted_receives() const noexcept { return receive_queue_.size(); }
 
   void raise(ibv_event_type event) const noexcept;
@@ -95,6 +110,7 @@ class WorkQueues {
 
  private:
   friend class Engine;
+  friend class Placement;
 
   int post_up_to(ibv_send_wr* requests, ibv_send_wr* refused, ibv_send_wr** bad) noexcept;
   void add_completion(CompletionQueue& cq, const ibv_wc& wc, bool solicited) noexcept;
@@ -108,6 +124,8 @@ class WorkQueues {
   TrailingEvent drained_event_{IBV_EVENT_SQ_DRAINED, config_.owner};
   SendQueue send_queue_;
   ReceiveQueue receive_queue_;
+  memory::SplitWord gathered_word_;
+  memory::SplitWord scattered_word_;
 
   // The engine's bookkeeping.
   FifoHook<WorkQueues> touched_hook_{this};

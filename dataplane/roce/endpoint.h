@@ -4,6 +4,7 @@
 #include "dataplane/link/counters.h"
 #include "dataplane/link/link.h"
 #include "dataplane/queue/work_queues.h"
+#include "dataplane/roce/peer_window.h"
 #include "dataplane/wire/packet.h"
 
 namespace softrnic::roce {
@@ -16,11 +17,22 @@ using wire::Qpn;
 
 // What the queue pairs of one RoCE engine share.
 struct Shared : queue::Shared {
-  Shared(link::Link& to_use, link::Counters& to_keep, queue::Observer& events, uint64_t seed)
-      : queue::Shared(events, seed), link(to_use), counters(to_keep) {}
+  Shared(link::Link& to_use, link::Counters& to_keep, queue::Observer& events, uint64_t seed,
+         memory::KeyTable* context_keys)
+      : queue::Shared(events, seed, context_keys), link(to_use), counters(to_keep) {}
+
+  // Whether this engine has lately lost packets only because it was slow to take them.
+  bool has_overrun_lately() noexcept {
+    const uint64_t overruns = link.overruns();
+    if (std::exchange(overruns_seen, overruns) != overruns) overrun_seen_at = now;
+    return overrun_seen_at != kNever && now - overrun_seen_at < 1s;
+  }
 
   link::Link& link;
   link::Counters& counters;
+  PeerWindows peers;
+  uint64_t overruns_seen = link.overruns();
+  Instant overrun_seen_at = kNever;
 };
 
 // How a turn at the link ended.
@@ -54,8 +66,14 @@ class Endpoint : public queue::WorkQueues {
 
   link::Link& link() const noexcept { return shared_.link; }
   memory::KeyTable& keys() const noexcept { return shared_.keys; }
+  memory::Dma& dma() const noexcept { return shared_.dma; }
+  PeerWindows& peers() const noexcept { return shared_.peers; }
+  bool has_overrun_lately() const noexcept { return shared_.has_overrun_lately(); }
   Instant now() const noexcept { return shared_.now; }
   void count(Counter counter) const noexcept { shared_.counters.count(counter); }
+  void count_dropped(uint64_t packets) const noexcept {
+    shared_.counters.count(link::LinkKind::kRing, link::Traffic::kTxDropped, packets);
+  }
 
   // Says why the peer's request is refused: in our log, and to the peer if it can hear.
   void explain_refusal(const Phrase& cause) const noexcept {

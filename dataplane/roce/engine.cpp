@@ -9,15 +9,16 @@ namespace {
 
 constexpr unsigned kPacketsPerTurn = 16;
 constexpr unsigned kPacketsPerPass = 64;
-constexpr size_t kPortLanes = 16;
+
+// UC and UD packets wait so long for a local receiver that is only off its core. After that they
+// are lost, as they would be on a wire, so that a stopped process holds up no other.
+constexpr Duration kLongestUnreliableWait = 200ms;
 
 }  // namespace
 
-Engine::Engine(wire::Slot slot, link::Link& link, link::Counters& counters,
-               queue::Observer& observer, uint64_t seed)
-    : queue::Engine(slot, seed),
-      shared_(link, counters, observer, seed),
-      lanes_(wire::kSlots + kPortLanes) {}
+Engine::Engine(wire::QpRange range, link::Link& link, link::Counters& counters,
+               queue::Observer& observer, uint64_t seed, memory::KeyTable* context_keys)
+    : queue::Engine(range, seed), shared_(link, counters, observer, seed, context_keys) {}
 
 QueuePair& Engine::create_qp(const queue::QpConfig& config) {
   return add_qp<QueuePair>(config, shared_);
@@ -42,6 +43,7 @@ void Engine::destroy_qp(queue::WorkQueues& qp, Instant now) {
     std::erase(group->second, &qp);
     group = group->second.empty() ? groups_.erase(group) : std::next(group);
   }
+  timers_.move(qp.number().value(), static_cast<QueuePair&>(qp).scheduled_deadline, kNever);
   remove_qp(qp);
 }
 
@@ -67,8 +69,8 @@ size_t Engine::detach_multicast(queue::WorkQueues& qp, const wire::Gid& group) {
 
 Engine::Activity Engine::progress(Instant now) noexcept {
   shared_.now = now;
-  const size_t received = shared_.link.receive(*this);
-  run_timers();
+  size_t received = shared_.link.receive(*this);
+  if (timers_.first_due(now)) received += run_timers();
   Activity activity = transmit(now);
   activity.received = received;
   return activity;
@@ -79,14 +81,17 @@ Engine::Activity Engine::transmit(Instant now) noexcept {
   Activity activity;
   touch_rung_qps();
   attend_to_touched();
+  admit_waiting_qps();
   serve_lanes(activity);
+  admit_waiting_qps();  // Turns that were not used up have left room.
+  activity.has_more |= !busy_lanes_.empty() && !activity.link_full;
   shared_.link.flush();
   shared_.completions.publish();
   return activity;
 }
 
 void Engine::deliver(const wire::Path& arrival, ConstBytes bytes) noexcept {
-  if (arrival.is_corrupt) return shared_.counters.count(Counter::kDroppedBadIcrc);
+  if (arrival.has_bad_icrc) return shared_.counters.count(Counter::kDroppedBadIcrc);
   if (parse_packet_into(packet_, bytes)) return shared_.counters.count(Counter::kDroppedMalformed);
   if (packet_.destination() == wire::kMulticastQp) return deliver_multicast(arrival, packet_);
   QueuePair* qp = find(packet_.destination());
@@ -111,19 +116,56 @@ Engine::Lane& Engine::lane_of(QueuePair& qp) noexcept {
   const auto* target = is_datagram ? &qp.send_queue().front().to<queue::DatagramTarget>() : nullptr;
   const wire::Path& path = is_datagram ? target->route.path : qp.path();
   const Qpn destination = is_datagram ? target->qp : qp.peer();
-  return lanes_[path.loopback ? destination.slot() : wire::kSlots + path.port % kPortLanes];
+  const uint32_t place = path.loopback ? destination.range() : wire::kQpRanges + path.port;
+  const uint32_t key = 2 * place + (qp.is_reliable() ? 0 : 1);
+  if (last_lane_ == nullptr || last_lane_->first != key) {
+    last_lane_ = &*lanes_.try_emplace(key).first;
+    last_lane_->second.may_drop = path.loopback && !qp.is_reliable();
+  }
+  return last_lane_->second;
 }
 
-void Engine::run_timers() noexcept {
-  while (next_deadline() <= shared_.now) {
-    const auto [time, number] = timers_.top();
-    timers_.pop();
-    QueuePair* qp = find(Qpn(number));
-    if (qp == nullptr || qp->scheduled_deadline != time) continue;
-    qp->scheduled_deadline = kNever;
+// An ACK that has arrived counts before a timer fires, however much has arrived before it.
+size_t Engine::run_timers() noexcept {
+  std::optional<size_t> backlog;
+  while (const auto number = timers_.first_due(shared_.now)) {
+    QueuePair* qp = find(Qpn(*number));
+    timers_.move(*number, qp->scheduled_deadline, kNever);
+    if (qp->is_overdue() && !backlog) backlog = receive_backlog();
     if (qp->state() != IBV_QPS_ERR) qp->on_deadline(lane_of(*qp).moved_at);
     touch(*qp);
   }
+  return backlog.value_or(0);
+}
+
+// A peer that never pauses must not keep it going for ever. The limit is more than a socket holds.
+size_t Engine::receive_backlog() noexcept {
+  constexpr size_t kMostPackets = 16'384;
+  size_t total = 0;
+  for (size_t burst = 1; burst > 0 && total < kMostPackets; total += burst)
+    burst = shared_.link.receive(*this);
+  return total;
+}
+
+void Engine::admit_waiting_qps() noexcept {
+  peers_deadline_ = kNever;
+  if (shared_.peers.contended.empty()) return;
+  IntrusiveFifo<PeerWindow> still_contended;
+  while (!shared_.peers.contended.empty()) {
+    PeerWindow& window = *shared_.peers.contended.pop();
+    window.admit(shared_.now,
+                 [this](queue::WorkQueues& qp) { make_ready(static_cast<QueuePair&>(qp)); });
+    if (!window.has_waiting()) continue;
+    still_contended.push(window.hook);
+    peers_deadline_ = std::min(peers_deadline_, window.deadline());
+  }
+  while (!still_contended.empty()) shared_.peers.contended.push(still_contended.pop()->hook);
+}
+
+void Engine::make_ready(QueuePair& qp) noexcept {
+  Lane& lane = lane_of(qp);
+  lane.ready.push(qp.ready_hook);
+  busy_lanes_.push(lane.hook);
 }
 
 // ACKs go out here, ahead of the lanes, so that they never wait behind other QPs' data.
@@ -133,26 +175,27 @@ void Engine::attend_to_touched() noexcept {
     qp.send_acknowledge();
     qp.settle();
     schedule_timer(qp);
-    if (qp.ready_hook.is_linked() || !qp.has_output()) continue;
-    Lane& lane = lane_of(qp);
-    lane.ready.push(qp.ready_hook);
-    busy_lanes_.push(lane.hook);
+    if (!qp.ready_hook.is_linked() && qp.has_output()) make_ready(qp);
   }
 }
 
 void Engine::serve_lanes(Activity& activity) noexcept {
   if (busy_lanes_.empty()) return;
   unsigned budget = kPacketsPerPass;
+  // Lanes may share a ring, so those that got nothing go first when it has room again.
+  IntrusiveFifo<Lane> starved_lanes;
   IntrusiveFifo<Lane> full_lanes;
   while (budget > 0 && !busy_lanes_.empty()) {
     Lane& lane = *busy_lanes_.pop();
     const Turn turn = serve(lane, budget);
-    if (turn == Turn::kLinkFull) full_lanes.push(lane.hook);
+    if (turn == Turn::kLinkFull)
+      (lane.moved_at == shared_.now ? full_lanes : starved_lanes).push(lane.hook);
     if (turn == Turn::kHasMore) busy_lanes_.push(lane.hook);
   }
   activity.sent = kPacketsPerPass - budget;
   activity.has_more = !busy_lanes_.empty();
-  activity.link_full = !full_lanes.empty();
+  activity.link_full = !full_lanes.empty() || !starved_lanes.empty();
+  while (!starved_lanes.empty()) busy_lanes_.push(starved_lanes.pop()->hook);
   while (!full_lanes.empty()) busy_lanes_.push(full_lanes.pop()->hook);
 }
 
@@ -162,9 +205,16 @@ Turn Engine::serve(Lane& lane, unsigned& budget) noexcept {
   QueuePair& qp = *lane.ready.front();
   const unsigned allowance = std::min(budget, kPacketsPerTurn);
   unsigned left = allowance;
-  const Turn turn = qp.transmit(left);
+  Turn turn = qp.transmit(left);
+  if (left != allowance) {
+    lane.moved_at = shared_.now;
+    lane.stuck_since = kNever;
+  } else if (turn == Turn::kLinkFull && gives_up_on(lane)) {
+    qp.drop_oldest_request();
+    --left;
+    turn = Turn::kHasMore;
+  }
   budget -= allowance - left;
-  if (left != allowance) lane.moved_at = shared_.now;
   qp.settle();
   schedule_timer(qp);
 
@@ -178,11 +228,13 @@ Turn Engine::serve(Lane& lane, unsigned& budget) noexcept {
   return lane.ready.empty() ? Turn::kIdle : Turn::kHasMore;
 }
 
+bool Engine::gives_up_on(Lane& lane) const noexcept {
+  lane.stuck_since = std::min(lane.stuck_since, shared_.now);
+  return lane.may_drop && shared_.now - lane.stuck_since >= kLongestUnreliableWait;
+}
+
 void Engine::schedule_timer(QueuePair& qp) noexcept {
-  const Instant deadline = qp.deadline();
-  if (deadline >= qp.scheduled_deadline) return;
-  qp.scheduled_deadline = deadline;
-  timers_.emplace(deadline, qp.number().value());
+  timers_.move_if_earlier(qp.number().value(), qp.scheduled_deadline, qp.deadline());
 }
 
 }  // namespace softrnic::roce

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <map>
-#include <queue>
+#include <unordered_map>
 #include <vector>
 
+#include "base/timer_queue.h"
 #include "dataplane/queue/engine.h"
 #include "dataplane/roce/queue_pair.h"
 
@@ -12,11 +13,11 @@ namespace softrnic::roce {
 // The RoCE transport: packets over a link.
 class Engine final : public queue::Engine, private link::PacketSink {
  public:
-  Engine(wire::Slot slot, link::Link& link, link::Counters& counters, queue::Observer& observer,
-         uint64_t seed);
+  Engine(wire::QpRange range, link::Link& link, link::Counters& counters, queue::Observer& observer,
+         uint64_t seed, memory::KeyTable* context_keys = nullptr);
   ~Engine() override { remove_all_qps(); }
 
-  memory::KeyTable& keys() noexcept override { return shared_.keys; }
+  queue::Shared& shared() noexcept override { return shared_; }
 
   QueuePair& create_qp(const queue::QpConfig& config) override;
   void modify_qp(queue::WorkQueues& queues, const ibv_qp_attr& change, int mask,
@@ -29,24 +30,31 @@ class Engine final : public queue::Engine, private link::PacketSink {
   Activity progress(Instant now) noexcept override;
   Activity transmit(Instant now) noexcept override;
   Instant next_deadline() const noexcept override {
-    return timers_.empty() ? kNever : timers_.top().first;
+    return std::min(timers_.next_deadline(), peers_deadline_);
   }
 
  private:
   // The QPs that are ready to send into one ring or port, and so run out of room together.
+  // Unreliable QPs have lanes of their own, since they do not wait for ever.
   struct Lane {
     IntrusiveFifo<QueuePair> ready;
     FifoHook<Lane> hook{this};
     Instant moved_at;
+    Instant stuck_since = kNever;
+    bool may_drop = false;
   };
-  using Timer = std::pair<Instant, uint32_t>;  // With the number of a QP.
 
   void deliver(const wire::Path& arrival, ConstBytes bytes) noexcept override;
   void deliver_multicast(const wire::Path& arrival, const Packet& packet) noexcept;
   QueuePair* find(Qpn number) const noexcept { return static_cast<QueuePair*>(find_qp(number)); }
   Lane& lane_of(QueuePair& qp) noexcept;
 
-  void run_timers() noexcept;
+  // These two return the number of packets that they have received.
+  size_t run_timers() noexcept;
+  size_t receive_backlog() noexcept;
+  void admit_waiting_qps() noexcept;
+  void make_ready(QueuePair& qp) noexcept;
+  bool gives_up_on(Lane& lane) const noexcept;
   void attend_to_touched() noexcept;
   void serve_lanes(Activity& activity) noexcept;
   Turn serve(Lane& lane, unsigned& budget) noexcept;
@@ -56,11 +64,11 @@ class Engine final : public queue::Engine, private link::PacketSink {
   Packet packet_;  // The one that is being delivered.
   std::map<wire::Gid, std::vector<QueuePair*>> groups_;
 
-  std::vector<Lane> lanes_;
+  std::unordered_map<uint32_t, Lane> lanes_;
+  std::pair<const uint32_t, Lane>* last_lane_ = nullptr;
+  Instant peers_deadline_ = kNever;
   IntrusiveFifo<Lane> busy_lanes_;
-  // An entry stays until its time even if the QP's deadline moves later, which it does with every
-  // ACK. So a busy QP costs the heap nothing.
-  std::priority_queue<Timer, std::vector<Timer>, std::greater<>> timers_;
+  TimerQueue<uint32_t> timers_;  // By QP number.
 };
 
 }  // namespace softrnic::roce

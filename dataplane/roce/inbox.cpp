@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "dataplane/limits.h"
-#include "dataplane/memory/user_memory.h"
 #include "dataplane/wire/network_headers.h"
 
 namespace softrnic::roce {
@@ -16,35 +15,30 @@ std::string_view name_of_access(unsigned access) {
   return access == IBV_ACCESS_REMOTE_WRITE ? "WRITE" : "atomic";
 }
 
-uint32_t most_sges(const queue::QpConfig& config) {
-  if (config.xrc_domain != nullptr) return kMaxSges;
-  return config.srq != nullptr ? config.srq->config().max_sges : config.capacity.max_recv_sge;
+memory::Part part_of(const Packet& packet) {
+  return packet.info().is_last() ? memory::Part::kLast : memory::Part::kNotLast;
 }
 
 }  // namespace
 
-RequestStatus refuse(const Endpoint& qp, const RemoteAccess& request, KeyError error) noexcept {
-  qp.explain_refusal(Phrase("{} of {} bytes {}", name_of_access(request.access), request.length,
-                            qp.keys().explain_failure(error).view()));
+RequestStatus refuse(const Endpoint& qp, const memory::Refusal& refusal) noexcept {
+  if (refusal.error == KeyError::kMisaligned) {
+    qp.explain_refusal(Phrase("an atomic's address must be a multiple of 8"));
+    return RequestStatus::kInvalidRequest;
+  }
+  qp.explain_refusal(Phrase("{} of {} bytes {}", name_of_access(refusal.access.needs),
+                            refusal.access.length, qp.keys().explain(refusal).view()));
   return RequestStatus::kAccessError;
 }
 
-Result<uintptr_t, RequestStatus> admit(Endpoint& qp, memory::Domain domain,
-                                       const RemoteAccess& request) noexcept {
-  if ((qp.attributes().qp_access_flags & request.access) == 0) {
+RequestStatus admit(const Endpoint& qp, const memory::Access& request) noexcept {
+  if ((qp.attributes().qp_access_flags & request.needs) == 0) {
     qp.explain_refusal(
-        Phrase("the target's qp_access_flags allow no {}", name_of_access(request.access)));
+        Phrase("the target's qp_access_flags allow no {}", name_of_access(request.needs)));
     return RequestStatus::kInvalidOpcode;
   }
-  if (request.length > kMaxMessageSize) return RequestStatus::kInvalidRequest;
-  if (request.length == 0) return uintptr_t{0};
-  const auto memory = qp.keys().translate({domain, qp.number().value()}, request.rkey,
-                                          request.address, request.length, request.access);
-  if (!memory) return refuse(qp, request, memory.error());
-  return *memory;
+  return request.length > kMaxMessageSize ? RequestStatus::kInvalidRequest : RequestStatus::kDone;
 }
-
-Inbox::Inbox(Endpoint& qp) : qp_(qp) { receive_.sges.reserve(most_sges(qp.config())); }
 
 RequestStatus Inbox::place(const Packet& packet) noexcept {
   const wire::OpcodeInfo& info = packet.info();
@@ -62,6 +56,7 @@ RequestStatus Inbox::place(const Packet& packet) noexcept {
     offset_ = 0;
     xrc_srq_ = packet.xrceth.srq.value();
     write_ = packet.reth;
+    written_word_.size = 0;
   }
   const ReceiveSide side = qp_.receive_side(xrc_srq_);
   if (side.queue == nullptr) return RequestStatus::kAccessError;
@@ -78,8 +73,8 @@ bool Inbox::is_in_order(const Packet& packet) const noexcept {
 }
 
 RequestStatus Inbox::place_send(const Packet& packet, const ReceiveSide& side) noexcept {
-  if (!take_receive(side)) return RequestStatus::kNoReceive;
-  const RequestStatus status = append(packet.payload, side);
+  if (!receive_.take_receive(side)) return RequestStatus::kNoReceive;
+  const RequestStatus status = append(packet.payload, part_of(packet));
   if (status != RequestStatus::kDone || !packet.info().is_last()) return status;
 
   if (packet.info().has(wire::kIeth)) {
@@ -87,41 +82,48 @@ RequestStatus Inbox::place_send(const Packet& packet, const ReceiveSide& side) n
     const KeyError error = qp_.keys().invalidate_window({side.domain, qp_.number().value()}, key);
     if (error != KeyError::kNone) {
       qp_.explain_refusal(Phrase("rkey {:#x} cannot be invalidated: {}", key, describe(error)));
-      fail_receive(side, IBV_WC_MW_BIND_ERR);
+      receive_.fail(IBV_WC_MW_BIND_ERR);
       return RequestStatus::kAccessError;
     }
   }
-  return complete(side, make_completion(packet), packet.bth.is_solicited());
+  return complete(make_completion(packet), packet.bth.is_solicited());
 }
 
 RequestStatus Inbox::place_write(const Packet& packet, const ReceiveSide& side) noexcept {
   const uint64_t end = offset_ + packet.payload.size();
-  const RemoteAccess request{write_.address.value(), write_.rkey.value(), write_.length.value(),
-                             IBV_ACCESS_REMOTE_WRITE};
+  const memory::Access request{write_.rkey.value(), IBV_ACCESS_REMOTE_WRITE, write_.address.value(),
+                               write_.length.value()};
   if (packet.info().is_last() ? end != request.length : end >= request.length) {
     return RequestStatus::kInvalidRequest;
   }
-  // Checked for each packet, since the key may be deregistered in the middle of a message.
-  const auto memory = admit(qp_, side.domain, request);
-  if (!memory) return memory.error();
+  if (const RequestStatus status = admit(qp_, request); status != RequestStatus::kDone)
+    return status;
+  const memory::Accessor peer{side.domain, qp_.number().value()};
   const bool notifies = packet.info().has(wire::kImmDt);
-  if (notifies && !take_receive(side)) return RequestStatus::kNoReceive;
-  memory::prefetch_user_memory(*memory + offset_, packet.payload.size(), request.length - offset_);
-  if (!memory::write_user_memory(*memory + offset_, packet.payload)) {
-    return refuse(qp_, request, KeyError::kUnmapped);
+  if (notifies && request.length > 0) {  // A bad key must not use up a receive.
+    const auto allowed =
+        qp_.keys().translate(peer, request.key, request.address, request.length, request.needs);
+    if (!allowed) return refuse(qp_, {allowed.error(), request});
+  }
+  if (notifies && !receive_.take_receive(side)) return RequestStatus::kNoReceive;
+  // The key is checked for each packet, since it may be deregistered in the middle of a message.
+  if (const auto refusal =
+          qp_.dma().write(peer, request, offset_, packet.payload, part_of(packet), written_word_)) {
+    return refuse(qp_, refusal);
   }
   offset_ = end;
   if (!notifies) return RequestStatus::kDone;
-  return complete(side, make_completion(packet), packet.bth.is_solicited());
+  return complete(make_completion(packet), packet.bth.is_solicited());
 }
 
 RequestStatus Inbox::place_datagram(const wire::Path& arrival, const Packet& packet) noexcept {
   const ReceiveSide side = qp_.receive_side(0);
-  if (!take_receive(side)) return RequestStatus::kNoReceive;
+  if (!receive_.take_receive(side)) return RequestStatus::kNoReceive;
   offset_ = 0;
   const auto grh = make_grh_area(arrival, packet_size(packet.bth.opcode, packet.payload.size()));
   for (const ConstBytes part : {ConstBytes(grh), packet.payload}) {
-    if (const RequestStatus status = append(part, side); status != RequestStatus::kDone)
+    if (const RequestStatus status = append(part, memory::Part::kLast);
+        status != RequestStatus::kDone)
       return status;
   }
   ibv_wc wc = make_completion(packet);
@@ -130,36 +132,21 @@ RequestStatus Inbox::place_datagram(const wire::Path& arrival, const Packet& pac
   // RoCE has no service level here. ConnectX reports the kind of network header in its place, and
   // programs have come to read it: 0 for a GRH, 1 for IPv6, 2 for IPv4.
   if (!arrival.is_v1()) wc.sl = arrival.has_ipv4_header() ? 2 : 1;
-  return complete(side, wc, packet.bth.is_solicited());
+  return complete(wc, packet.bth.is_solicited());
 }
 
-bool Inbox::take_receive(const ReceiveSide& side) noexcept {
-  if (!holds_receive_) holds_receive_ = side.queue->take(receive_, qp_.shared().observer);
-  return holds_receive_;
-}
-
-RequestStatus Inbox::append(ConstBytes data, const ReceiveSide& side) noexcept {
-  if (offset_ + data.size() > std::min(receive_.capacity, kMaxMessageSize)) {
-    explain(Phrase("the message is longer than the receive buffer of {} bytes", receive_.capacity));
-    // An unreliable QP drops the message, and keeps the buffer for the next (9.9.3.1, class D).
-    if (!qp_.is_reliable()) return RequestStatus::kNoReceive;
-    fail_receive(side, IBV_WC_LOC_LEN_ERR);
-    return RequestStatus::kInvalidRequest;
+RequestStatus Inbox::append(ConstBytes data, memory::Part part) noexcept {
+  const auto failure = receive_.place(offset_, data, part);
+  if (!failure) {
+    offset_ += data.size();
+    return RequestStatus::kDone;
   }
-  const memory::Accessor accessor{side.queue->config().domain, qp_.number().value()};
-  if (const KeyError error = qp_.keys().scatter(accessor, receive_.sges, offset_, data);
-      error != KeyError::kNone) {
-    explain(Phrase("the receive buffer {}", qp_.keys().explain_failure(error).view()));
-    fail_receive(side, IBV_WC_LOC_PROT_ERR);
-    return RequestStatus::kOperationalError;
-  }
-  offset_ += data.size();
-  return RequestStatus::kDone;
-}
-
-void Inbox::explain(const Phrase& cause) const noexcept {
-  log::warn("QP {:#x}, wr_id {:#x}: {}", qp_.number().value(), receive_.wr_id, cause.view());
-  qp_.link().leave_note(qp_.number(), cause);
+  qp_.link().leave_note(qp_.number(), failure->cause);
+  const bool is_too_long = failure->status == IBV_WC_LOC_LEN_ERR;
+  // An unreliable QP drops such a message, and keeps the buffer for the next (9.9.3.1, class D).
+  if (is_too_long && !qp_.is_reliable()) return RequestStatus::kNoReceive;
+  receive_.fail(failure->status);
+  return is_too_long ? RequestStatus::kInvalidRequest : RequestStatus::kOperationalError;
 }
 
 ibv_wc Inbox::make_completion(const Packet& packet) const noexcept {
@@ -178,29 +165,19 @@ ibv_wc Inbox::make_completion(const Packet& packet) const noexcept {
 }
 
 // If the CQ has overrun, the program never learns of the message, so it must not be acknowledged.
-RequestStatus Inbox::complete(const ReceiveSide& side, ibv_wc wc, bool solicited) noexcept {
-  wc.wr_id = receive_.wr_id;
-  holds_receive_ = false;
-  qp_.complete_receive(*side.cq, wc, solicited);
+RequestStatus Inbox::complete(const ibv_wc& wc, bool solicited) noexcept {
+  receive_.complete(wc, solicited);
   return qp_.state() == IBV_QPS_ERR ? RequestStatus::kOperationalError : RequestStatus::kDone;
 }
 
-void Inbox::fail_receive(const ReceiveSide& side, ibv_wc_status status) noexcept {
-  ibv_wc wc{};
-  wc.status = status;
-  wc.opcode = IBV_WC_RECV;
-  complete(side, wc, false);
-}
-
 void Inbox::flush() noexcept {
-  const ReceiveSide side = qp_.receive_side(xrc_srq_);
-  if (holds_receive_ && side.cq != nullptr) fail_receive(side, IBV_WC_WR_FLUSH_ERR);
-  reset();
+  abandon_message();
+  receive_.flush();
 }
 
 void Inbox::reset() noexcept {
   abandon_message();
-  holds_receive_ = false;
+  receive_.reset();
 }
 
 }  // namespace softrnic::roce

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dataplane/queue/placement.h"
 #include "dataplane/roce/endpoint.h"
 
 namespace softrnic::roce {
@@ -17,7 +18,7 @@ enum class RequestStatus : uint8_t {
 // Puts incoming SENDs and WRITEs into memory, packet by packet, and completes the receives.
 class Inbox {
  public:
-  explicit Inbox(Endpoint& qp);
+  explicit Inbox(Endpoint& qp) : qp_(qp), receive_(qp) {}
 
   bool is_between_messages() const noexcept { return operation_ == Operation::kNone; }
 
@@ -27,46 +28,33 @@ class Inbox {
 
   // Gives up the current message. The next one gets its receive buffer.
   void abandon_message() noexcept { operation_ = Operation::kNone; }
-  // Also gives up the receive buffer: with a flush error, or in silence.
+  // Also gives up the receive: with a flush error for it and for all that are posted, or in
+  // silence.
   void flush() noexcept;
   void reset() noexcept;
-
-  // Free for other use after flush().
-  queue::Receive& scratch() noexcept { return receive_; }
 
  private:
   bool is_in_order(const Packet& packet) const noexcept;
   RequestStatus place_send(const Packet& packet, const queue::ReceiveSide& side) noexcept;
   RequestStatus place_write(const Packet& packet, const queue::ReceiveSide& side) noexcept;
-  bool take_receive(const queue::ReceiveSide& side) noexcept;
-  RequestStatus append(ConstBytes data, const queue::ReceiveSide& side) noexcept;
-  void explain(const Phrase& cause) const noexcept;
+  RequestStatus append(ConstBytes data, memory::Part part) noexcept;
   ibv_wc make_completion(const Packet& packet) const noexcept;
-  RequestStatus complete(const queue::ReceiveSide& side, ibv_wc wc, bool solicited) noexcept;
-  void fail_receive(const queue::ReceiveSide& side, ibv_wc_status status) noexcept;
+  RequestStatus complete(const ibv_wc& wc, bool solicited) noexcept;
 
   Endpoint& qp_;
+  queue::Placement receive_;
   Operation operation_ = Operation::kNone;
   uint64_t offset_ = 0;
   uint32_t xrc_srq_ = 0;
   wire::Reth write_;
-  bool holds_receive_ = false;
-  queue::Receive receive_;
+  memory::SplitWord written_word_;
 };
 
-// The address in this process of what a peer's request names. The QP and the key must both allow
-// the access, though an empty range needs no key (IBTA vol. 1, C9-88).
-struct RemoteAccess {
-  uint64_t address;
-  uint32_t rkey;
-  uint64_t length;
-  unsigned access;
-};
-Result<uintptr_t, RequestStatus> admit(Endpoint& qp, memory::Domain domain,
-                                       const RemoteAccess& request) noexcept;
+// Whether the QP itself allows what a peer's request asks for. The key must allow it too, though an
+// empty range needs no key (IBTA vol. 1, C9-88).
+RequestStatus admit(const Endpoint& qp, const memory::Access& request) noexcept;
 
 // Says why a peer's access failed, and returns the status for it.
-RequestStatus refuse(const Endpoint& qp, const RemoteAccess& request,
-                     memory::KeyError error) noexcept;
+RequestStatus refuse(const Endpoint& qp, const memory::Refusal& refusal) noexcept;
 
 }  // namespace softrnic::roce

@@ -1,6 +1,6 @@
 #include "dataplane/roce/outbox.h"
 
-#include "dataplane/memory/user_memory.h"
+#include <algorithm>
 
 namespace softrnic::roce {
 
@@ -78,12 +78,12 @@ bool Outbox::send_read_data(Response& response) noexcept {
       qp_.link().reserve(qp_.path(), qp_.peer(), packet_size(headers.bth.opcode, size));
   if (buffer == nullptr) return false;
 
-  const auto memory =
-      qp_.keys().translate({response.domain, qp_.number().value()}, response.rkey,
-                           response.address_or_original, response.length, IBV_ACCESS_REMOTE_READ);
-  if (memory) memory::prefetch_user_memory(*memory, size, response.length);
-  if (!memory || !memory::read_user_memory(write_packet(buffer, headers, size), *memory)) {
-    fail_read(response, memory ? memory::KeyError::kUnmapped : memory.error());
+  if (!response.has_begun) read_word_.size = 0;
+  const memory::Access rest{response.rkey, IBV_ACCESS_REMOTE_READ, response.address_or_original,
+                            response.length};
+  if (const auto refusal = qp_.dma().read({response.domain, qp_.number().value()}, rest, 0,
+                                          write_packet(buffer, headers, size), read_word_)) {
+    fail_read(response, refusal);
     return true;
   }
   qp_.link().commit();
@@ -95,12 +95,10 @@ bool Outbox::send_read_data(Response& response) noexcept {
   return true;
 }
 
-void Outbox::fail_read(const Response& response, memory::KeyError error) noexcept {
+void Outbox::fail_read(const Response& response, const memory::Refusal& refusal) noexcept {
   // A repeat may be a stale copy of a READ that is long done, its key rightly gone since.
   if (response.is_repeat) return pop_front();
-  refuse(qp_,
-         {response.address_or_original, response.rkey, response.length, IBV_ACCESS_REMOTE_READ},
-         error);
+  refuse(qp_, refusal);
   acknowledge(response.psn, response.msn, Syndrome::nak(wire::NakCode::kRemoteAccessError));
   qp_.count(Counter::kNaksSent);
   cancel_responses();

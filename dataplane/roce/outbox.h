@@ -53,7 +53,7 @@ class Outbox {
   bool send_without_payload(const wire::Headers& headers) noexcept;
   wire::Headers make_headers(Operation operation, wire::Position position, Psn psn,
                              uint32_t msn) const noexcept;
-  void fail_read(const Response& response, memory::KeyError error) noexcept;
+  void fail_read(const Response& response, const memory::Refusal& refusal) noexcept;
 
   struct Acknowledge {
     Psn psn;
@@ -66,6 +66,7 @@ class Outbox {
   size_t first_ = 0;
   size_t count_ = 0;
   size_t repeats_ = 0;
+  memory::SplitWord read_word_;
   std::optional<Acknowledge> acknowledge_;
 };
 

@@ -1,5 +1,6 @@
 #include "dataplane/roce/queue_pair.h"
 
+#include <algorithm>
 #include "base/error.h"
 #include "dataplane/queue/qp_attributes.h"
 
@@ -22,7 +23,8 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask, const queue::Route& 
   queue::apply_modification(attributes_, change, mask);
   if ((mask & IBV_QP_AV) != 0) {
     path_ = route.path;
-    if (!path_.is_v1() && !path_.has_ecn()) path_.traffic_class |= wire::Path::kEcnCapable;
+    path_.traffic_class = wire::Path::without_ecn(path_.traffic_class);
+    if (!path_.is_v1()) path_.traffic_class |= wire::Path::kEcnCapable;
   }
   if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0 && responder_) responder_->resize_read_depth();
   if (next == IBV_QPS_SQD && (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) == 0) {
@@ -178,7 +180,12 @@ void QueuePair::on_deadline(Instant link_moved_at) noexcept {
   if (requester_) requester_->on_deadline(link_moved_at);
 }
 
+void QueuePair::set_owes_answers(bool owes) noexcept {
+  if (std::exchange(owes_answers_, owes) != owes) link().set_owes_answers(number(), owes);
+}
+
 void QueuePair::settle() noexcept {
+  set_owes_answers(path_.loopback && responder_ && !responder_->outbox().empty());
   switch (state()) {
     case IBV_QPS_ERR:
       pacer_ = {};
@@ -186,7 +193,6 @@ void QueuePair::settle() noexcept {
       unreliable_requester_.reset();
       flush_sends();
       inbox_.flush();
-      flush_receives(inbox_.scratch());
       break;
     case IBV_QPS_SQE: flush_sends(); break;
     case IBV_QPS_SQD:

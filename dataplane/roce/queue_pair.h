@@ -16,6 +16,7 @@ namespace softrnic::roce {
 class QueuePair final : public Endpoint {
  public:
   QueuePair(Qpn number, const queue::QpConfig& config, Shared& shared);
+  ~QueuePair() override { set_owes_answers(false); }
 
   // `route` is the resolved address vector, if the mask has one.
   void modify(const ibv_qp_attr& change, int mask, const queue::Route& route);
@@ -26,10 +27,15 @@ class QueuePair final : public Endpoint {
   // Sends a congestion notice that is due, and an ACK or NAK if no response has to go first.
   void send_acknowledge() noexcept;
   bool has_output() noexcept;
+  // For a UC or UD QP whose next packet has found no room.
+  void drop_oldest_request() noexcept {
+    if (unreliable_requester_) unreliable_requester_->drop_oldest();
+  }
 
   Instant deadline() const noexcept {
     return std::min(requester_ ? requester_->deadline() : kNever, pacer_.deadline());
   }
+  bool is_overdue() const noexcept { return requester_ && requester_->is_overdue(); }
   // `link_moved_at` is when any QP last got a packet into this one's ring or port.
   void on_deadline(Instant link_moved_at) noexcept;
 
@@ -49,6 +55,7 @@ class QueuePair final : public Endpoint {
   Turn take_turn(unsigned& budget) noexcept;
   Turn send_requests(unsigned& budget) noexcept;
   bool is_drained() const noexcept;
+  void set_owes_answers(bool owes) noexcept;
 
   Inbox inbox_;
   std::optional<Responder> responder_;
@@ -56,6 +63,7 @@ class QueuePair final : public Endpoint {
   std::optional<UnreliableRequester> unreliable_requester_;
   Pacer pacer_;
   Instant next_notice_;
+  bool owes_answers_ = false;
   bool owes_notice_ = false;
   bool has_heard_from_peer_ = false;
   bool responds_first_ = true;

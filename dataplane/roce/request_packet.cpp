@@ -70,14 +70,8 @@ SendOutcome send_request_packet(Endpoint& qp, const SendWqe& wqe,
 
   std::byte* buffer = qp.link().reserve(path, destination, packet_size(headers.bth.opcode, size));
   if (buffer == nullptr) return SendOutcome::kLinkFull;
-  const Bytes payload = write_packet(buffer, headers, size);
-  if (wqe.has(IBV_SEND_INLINE)) {
-    std::ranges::copy(wqe.inline_data().subspan(part.offset, size), payload.begin());
-  } else if (const auto error = qp.keys().gather(qp.accessor(), wqe.sges(), part.offset, payload);
-             error != memory::KeyError::kNone) {
-    qp.explain(wqe, error);
+  if (!qp.gather(wqe, part.offset, write_packet(buffer, headers, size)))
     return SendOutcome::kBadLocalMemory;
-  }
   qp.link().commit();
   return SendOutcome::kSent;
 }

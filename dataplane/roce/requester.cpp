@@ -1,5 +1,6 @@
 #include "dataplane/roce/requester.h"
 
+#include <algorithm>
 #include "base/log.h"
 
 namespace softrnic::roce {
@@ -10,7 +11,7 @@ constexpr uint64_t kPacketsPerAck = 16;
 
 }  // namespace
 
-Requester::Requester(Endpoint& qp, Psn first) noexcept
+Requester::Requester(Endpoint& qp, Psn first)
     : qp_(qp),
       requests_(qp.send_queue()),
       first_psn_(first),
@@ -18,9 +19,25 @@ Requester::Requester(Endpoint& qp, Psn first) noexcept
                                             : SendWindow::lossless()),
       timer_(qp.link().may_lose(qp.path())),
       current_(requests_.head()),
-      unstarted_(current_) {}
+      unstarted_(current_) {
+  if (qp.path().loopback) return;
+  // The other half of a receiver's room is for what flows the other way.
+  const size_t limit = qp.link().receive_room(qp.path()) / 2;
+  share_.emplace(qp.peers(), qp.peers().open(qp.path().destination, limit), qp);
+  timer_.share_round_trip(share_->round_trip());
+  packets_per_read_ =
+      std::clamp<size_t>(limit / 2 / link::room_for_packet(qp.mtu()), 1, packets_per_read_);
+}
 
 Turn Requester::transmit(unsigned& budget) noexcept {
+  if (!share_) return send_packets(budget);
+  share_->begin_turn();
+  const Turn turn = send_packets(budget);
+  share_->end_turn(turn == Turn::kIdle);
+  return turn;
+}
+
+Turn Requester::send_packets(unsigned& budget) noexcept {
   for (; is_active() && rnr_wait_ends_ == kNever && current_ != requests_.tail(); --budget) {
     if (budget == 0) return Turn::kHasMore;
     SendWqe& wqe = requests_.at(current_);
@@ -30,8 +47,8 @@ Turn Requester::transmit(unsigned& budget) noexcept {
       qp_.run_local_request(wqe);
       continue;
     }
-    if (!may_send(wqe)) break;
-    const SendOutcome outcome = send_next_part(wqe);
+    if (!may_send(wqe) || !has_room_at_peer()) break;
+    const SendOutcome outcome = send_next_part(wqe, budget == 1);
     if (outcome == SendOutcome::kLinkFull) {
       if (!timer_.is_running()) restart_timer();  // The link may never have room again.
       return Turn::kLinkFull;
@@ -61,23 +78,40 @@ bool Requester::may_send(const SendWqe& wqe) const noexcept {
   return !wqe.kind->awaits_response() || reads_in_flight_ < read_depth;
 }
 
+// Packets that have asked for no answer would hold their room for ever, so one more may follow
+// them.
+bool Requester::has_room_at_peer() noexcept {
+  if (!share_ || share_->may_send() || next_ > std::max(unacked_, asked_until_)) return true;
+  share_->wait(qp_.now());
+  return false;
+}
+
+// For the packets from the next one to `end`, or for the responses that they ask for.
+size_t Requester::room_for(const SendWqe& wqe, uint64_t end) const noexcept {
+  const uint64_t left = wqe.length - (next_ - wqe.first_packet) * qp_.mtu();
+  return (end - next_) * link::room_for_packet(std::min<uint64_t>(left, qp_.mtu()));
+}
+
 // The parts of a READ always end at the same packets, as a repeated request must lie within the
 // one that it repeats (9.7.5.1.2).
 uint64_t Requester::end_of_part(const SendWqe& wqe, uint64_t packet) const noexcept {
   if (wqe.kind->operation != Operation::kRead) return packet + 1;
-  const uint64_t done = round_up(packet - wqe.first_packet + 1, window_.packets_per_read());
+  const uint64_t done = round_up(packet - wqe.first_packet + 1, packets_per_read_);
   return std::min(wqe.first_packet + done, wqe.end_packet);
 }
 
-SendOutcome Requester::send_next_part(const SendWqe& wqe) noexcept {
+SendOutcome Requester::send_next_part(const SendWqe& wqe, bool ends_turn) noexcept {
   const uint64_t end = end_of_part(wqe, next_);
+  const size_t room = share_ ? room_for(wqe, end) : 0;
+  const bool pauses =
+      share_ && (!share_->has_room_after(room) || (ends_turn && share_->is_contended()));
   const uint64_t offset = (next_ - wqe.first_packet) * qp_.mtu();
   const RequestPart part{
       .psn = first_psn_ + next_,
       .offset = static_cast<uint32_t>(offset),
       .length = static_cast<uint32_t>(std::min((end - next_) * qp_.mtu(), wqe.length - offset)),
       .wants_ack = end == wqe.end_packet || (end - wqe.first_packet) % kPacketsPerAck == 0 ||
-                   end - unacked_ >= window_.packets()};
+                   end - unacked_ >= window_.packets() || pauses};
   const SendOutcome outcome = send_request_packet(qp_, wqe, part);
   if (outcome != SendOutcome::kSent) return outcome;
 
@@ -87,7 +121,11 @@ SendOutcome Requester::send_next_part(const SendWqe& wqe) noexcept {
     timer_.on_first_transmission(next_, qp_.now());
   }
   if (!awaits_answer()) restart_timer();
-  if (part.wants_ack) awaited_ = std::max(awaited_, end);
+  if (part.wants_ack) {
+    awaited_ = std::max(awaited_, end);
+    asked_until_ = end;
+  }
+  if (share_) share_->on_sent(room, end - next_);
   if (wqe.kind->awaits_response()) ++reads_in_flight_;
   if (end == wqe.end_packet) ++current_;
   next_ = end;
@@ -96,7 +134,7 @@ SendOutcome Requester::send_next_part(const SendWqe& wqe) noexcept {
 }
 
 void Requester::go_back() noexcept {
-  next_ = unacked_;
+  next_ = asked_until_ = unacked_;
   current_ = requests_.head();
   reads_in_flight_ = 0;
   recovering_ = true;
@@ -111,6 +149,10 @@ void Requester::retry() noexcept {
     qp_.complete_send(IBV_WC_RETRY_EXC_ERR);
     return;
   }
+  resend();
+}
+
+void Requester::resend() noexcept {
   window_.on_loss();
   go_back();
   awaited_ = unacked_;
@@ -119,19 +161,23 @@ void Requester::retry() noexcept {
 
 void Requester::on_deadline(Instant link_moved_at) noexcept {
   if (qp_.now() >= rnr_wait_ends_) rnr_wait_ends_ = kNever;
+  // It starts again with the next packet. Probes that were never sent must not slow the real ones.
+  if (share_ && share_->is_waiting() && !awaits_answer()) return timer_.stop();
   const RetryTimer::Expiry expiry = timer_.check(qp_.now());
   if (expiry == RetryTimer::Expiry::kNone) return;
 
   // Nothing is lost while we only wait for our turn behind other QPs, nor while the receiver is
   // waiting for a core, or stopped in a debugger.
-  const bool awaits_turn = !awaits_answer() && link_moved_at > timer_.started_at();
-  if (awaits_turn || qp_.link().has_unread(qp_.path(), qp_.peer())) {
-    restart_timer();
-  } else if (expiry == RetryTimer::Expiry::kTimeout) {
+  if (link_moved_at > timer_.started_at() && !awaits_answer()) return restart_timer();
+  if (qp_.link().is_in_transit(qp_.path(), qp_.peer(), receipt_)) return timer_.postpone(qp_.now());
+
+  if (expiry == RetryTimer::Expiry::kTimeout) {
     qp_.count(Counter::kTimeouts);
+    if (share_) share_->on_silence(timer_.started_at());
     retry();
   } else if (awaits_answer()) {
     if (recovering_ && !window_.is_probing()) window_.on_loss();  // What we resent is lost too.
+    if (share_) share_->on_silence(timer_.started_at());
     window_.probe();
     go_back();
   }

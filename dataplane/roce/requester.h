@@ -16,12 +16,13 @@ namespace softrnic::roce {
 //                  ^ unacked_  ^ next_            ^ unsent_
 class Requester {
  public:
-  Requester(Endpoint& qp, Psn first) noexcept;
+  Requester(Endpoint& qp, Psn first);
 
   Turn transmit(unsigned& budget) noexcept;
   void receive(const Packet& response) noexcept;
 
   Instant deadline() const noexcept { return std::min(rnr_wait_ends_, timer_.deadline()); }
+  bool is_overdue() const noexcept { return timer_.deadline() <= qp_.now(); }
   void on_deadline(Instant link_moved_at) noexcept;
 
   bool has_unsent() const noexcept { return current_ != requests_.tail(); }
@@ -35,13 +36,20 @@ class Requester {
     return qp_.state() == IBV_QPS_RTS || qp_.state() == IBV_QPS_SQD;
   }
   bool awaits_answer() const noexcept { return unacked_ < awaited_; }
-  void restart_timer() noexcept { timer_.restart(qp_.now(), qp_.attributes().timeout); }
+  void restart_timer() noexcept {
+    timer_.restart(qp_.now(), qp_.attributes().timeout);
+    receipt_ = {};
+  }
+  Turn send_packets(unsigned& budget) noexcept;
+  bool has_room_at_peer() noexcept;
+  size_t room_for(const SendWqe& wqe, uint64_t end) const noexcept;
   bool try_start(SendWqe& wqe) noexcept;
   bool may_send(const SendWqe& wqe) const noexcept;
   uint64_t end_of_part(const SendWqe& wqe, uint64_t packet) const noexcept;
-  SendOutcome send_next_part(const SendWqe& wqe) noexcept;
+  SendOutcome send_next_part(const SendWqe& wqe, bool ends_turn) noexcept;
   void go_back() noexcept;
   void retry() noexcept;
+  void resend() noexcept;
 
   void on_acknowledge(const Packet& response, uint64_t packet) noexcept;
   void on_rnr_nak(uint8_t timer) noexcept;
@@ -59,11 +67,15 @@ class Requester {
   Psn first_psn_;
   SendWindow window_;
   RetryTimer timer_;
+  link::Receipt receipt_;
+  std::optional<PeerShare> share_;  // Only on a wire: a ring pushes back by itself.
+  uint32_t packets_per_read_ = window_.packets_per_read();
 
   uint64_t unacked_ = 0;
   uint64_t next_ = 0;
   uint64_t unsent_ = 0;
-  uint64_t awaited_ = 0;  // Past the last packet of this attempt that asked for an answer.
+  uint64_t awaited_ = 0;      // Past the last packet of this attempt that asked for an answer.
+  uint64_t asked_until_ = 0;  // The same, but a probe starts it afresh.
 
   // Positions in the send queue.
   uint64_t current_;    // The request that `next_` lies in.

@@ -15,6 +15,7 @@ Operation response_to(Operation request) {
 }  // namespace
 
 void Requester::receive(const Packet& response) noexcept {
+  if (share_) share_->on_heard(qp_.now());
   const int32_t distance = response.psn() - (first_psn_ + unacked_);
   if (!is_active() || distance < 0 || unacked_ + distance >= unsent_) return;  // Stale, or a ghost.
   if (response.info().operation == Operation::kAcknowledge) {
@@ -48,6 +49,7 @@ void Requester::on_rnr_nak(uint8_t timer) noexcept {
     qp_.complete_send(IBV_WC_RNR_RETRY_EXC_ERR);
     return;
   }
+  if (share_) share_->release();
   go_back();
   awaited_ = unacked_;
   retries_used_ = 0;
@@ -105,10 +107,7 @@ ibv_wc_status Requester::place(const SendWqe& wqe, const Packet& response) noexc
                 Phrase("peer's path MTU is {}, ours {}", std::bit_ceil(data.size()), qp_.mtu()));
     return IBV_WC_BAD_RESP_ERR;
   }
-  const memory::KeyError error = qp_.keys().scatter(qp_.accessor(), wqe.sges(), offset, data);
-  if (error == memory::KeyError::kNone) return IBV_WC_SUCCESS;
-  qp_.explain(wqe, error);
-  return IBV_WC_LOC_PROT_ERR;
+  return qp_.scatter(wqe, offset, data) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
 // Any answer acknowledges the packets before it. If those include a READ or an atomic, their
@@ -127,6 +126,7 @@ bool Requester::acknowledge_before(uint64_t packet) noexcept {
 
 void Requester::advance_to(uint64_t packet) noexcept {
   window_.on_acknowledged(static_cast<uint32_t>(packet - unacked_));
+  if (share_) share_->on_acknowledged(packet - unacked_);
   timer_.on_acknowledged(packet, qp_.now());
   unacked_ = packet;
   retries_used_ = rnr_retries_used_ = 0;
@@ -152,8 +152,12 @@ void Requester::retire() noexcept {
   }
 }
 
+// A response that was lost only because we were slow to take it does not fail the request.
 void Requester::recover_from_loss() noexcept {
-  if (!recovering_) retry();
+  if (recovering_) return;
+  if (share_) share_->on_loss();
+  if (retries_used_ == qp_.attributes().retry_cnt && qp_.has_overrun_lately()) return resend();
+  retry();
 }
 
 }  // namespace softrnic::roce

@@ -1,6 +1,6 @@
 #include "dataplane/roce/responder.h"
 
-#include "dataplane/memory/user_memory.h"
+#include <algorithm>
 
 namespace softrnic::roce {
 namespace {
@@ -11,12 +11,6 @@ using wire::Syndrome;
 // Hardware keeps the depth as a logarithm, so that 0 acts as 1, and programs depend on that.
 unsigned read_depth(const Endpoint& qp) {
   return qp.is_reliable() ? std::max<unsigned>(qp.attributes().max_dest_rd_atomic, 1) : 0;
-}
-
-bool check_alignment(const Endpoint& qp, uint64_t address) {
-  const bool is_aligned = address % sizeof(uint64_t) == 0;
-  if (!is_aligned) qp.explain_refusal(Phrase("an atomic's address must be a multiple of 8"));
-  return is_aligned;
 }
 
 }  // namespace
@@ -114,7 +108,12 @@ void Responder::on_duplicate(const Packet& request) noexcept {
 
 void Responder::on_gap() noexcept {
   qp_.count(Counter::kOutOfSequence);
-  if (std::exchange(has_sent_nak_, true)) return;
+  if (has_sent_nak_) return;
+  // Both ends usually have the same retry count. With none, a NAK would end the connection for a
+  // loss that is our own doing, so the requester is left to find it with a probe.
+  const bool has_no_retries = qp_.state() >= IBV_QPS_RTS && qp_.attributes().retry_cnt == 0;
+  if (has_no_retries && qp_.has_overrun_lately()) return;
+  has_sent_nak_ = true;
   qp_.count(Counter::kNaksSent);
   outbox_.acknowledge(expected_, msn_, Syndrome::nak(NakCode::kSequenceError));
 }
@@ -148,28 +147,30 @@ RequestStatus Responder::execute(const Packet& request) noexcept {
 
 RequestStatus Responder::execute_read(const Packet& request, memory::Domain domain) noexcept {
   const Outbox::Response response = read_response(request, domain);
-  const auto memory =
-      admit(qp_, domain,
-            {response.address_or_original, response.rkey, response.length, IBV_ACCESS_REMOTE_READ});
-  if (!memory) return memory.error();
+  const memory::Access source{response.rkey, IBV_ACCESS_REMOTE_READ, response.address_or_original,
+                              response.length};
+  if (const RequestStatus status = admit(qp_, source); status != RequestStatus::kDone)
+    return status;
+  if (source.length > 0) {
+    if (const auto refusal = qp_.dma().check({domain, qp_.number().value()}, source))
+      return refuse(qp_, refusal);
+  }
   respond(response);
   return RequestStatus::kDone;
 }
 
 RequestStatus Responder::execute_atomic(const Packet& request, memory::Domain domain) noexcept {
   const wire::AtomicEth& atomic = request.atomic;
-  const RemoteAccess access{atomic.address.value(), atomic.rkey.value(), sizeof(uint64_t),
-                            IBV_ACCESS_REMOTE_ATOMIC};
-  const auto memory = admit(qp_, domain, access);
-  if (!memory) return memory.error();
-  if (!check_alignment(qp_, access.address | *memory)) return RequestStatus::kInvalidRequest;
+  const memory::Access word{atomic.rkey.value(), IBV_ACCESS_REMOTE_ATOMIC, atomic.address.value(),
+                            sizeof(uint64_t)};
+  if (const RequestStatus status = admit(qp_, word); status != RequestStatus::kDone) return status;
 
+  const memory::Accessor peer{domain, qp_.number().value()};
   const uint64_t operand = atomic.swap_or_add.value();
-  const auto original =
-      request.info().operation == Operation::kFetchAdd
-          ? memory::fetch_add_user_memory(*memory, operand)
-          : memory::compare_swap_user_memory(*memory, atomic.compare.value(), operand);
-  if (!original) return refuse(qp_, access, memory::KeyError::kUnmapped);
+  const auto original = request.info().operation == Operation::kFetchAdd
+                            ? qp_.dma().fetch_add(peer, word, operand)
+                            : qp_.dma().compare_swap(peer, word, atomic.compare.value(), operand);
+  if (!original) return refuse(qp_, original.error());
   atomic_results_[atomics_done_++ % atomic_results_.size()] = {expected_, *original};
   respond({.operation = Operation::kAtomicAcknowledge, .address_or_original = *original});
   return RequestStatus::kDone;
@@ -178,17 +179,14 @@ RequestStatus Responder::execute_atomic(const Packet& request, memory::Domain do
 // Annex A19: one aligned word, answered like an empty READ.
 RequestStatus Responder::execute_atomic_write(const Packet& request,
                                               memory::Domain domain) noexcept {
-  const RemoteAccess access{request.reth.address.value(), request.reth.rkey.value(),
-                            request.reth.length.value(), IBV_ACCESS_REMOTE_WRITE};
-  if (access.length != sizeof(uint64_t) || request.payload.size() != access.length) {
+  const memory::Access word{request.reth.rkey.value(), IBV_ACCESS_REMOTE_WRITE,
+                            request.reth.address.value(), request.reth.length.value()};
+  if (word.length != sizeof(uint64_t) || request.payload.size() != word.length) {
     return RequestStatus::kInvalidRequest;
   }
-  const auto memory = admit(qp_, domain, access);
-  if (!memory) return memory.error();
-  if (!check_alignment(qp_, access.address | *memory)) return RequestStatus::kInvalidRequest;
-  if (!memory::write_user_memory(*memory, request.payload)) {
-    return refuse(qp_, access, memory::KeyError::kUnmapped);
-  }
+  if (const RequestStatus status = admit(qp_, word); status != RequestStatus::kDone) return status;
+  if (const auto refusal = qp_.dma().store({domain, qp_.number().value()}, word, request.payload))
+    return refuse(qp_, refusal);
   respond({});
   return RequestStatus::kDone;
 }

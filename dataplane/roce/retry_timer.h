@@ -9,6 +9,17 @@
 
 namespace softrnic::roce {
 
+// The time until a peer answers. It rises at once and falls slowly, because a peer that is software
+// stalls now and then.
+class RoundTrip {
+ public:
+  Duration estimate() const noexcept { return estimate_; }
+  void add(Duration sample) noexcept { estimate_ = std::max(sample, (estimate_ * 7 + sample) / 8); }
+
+ private:
+  Duration estimate_ = 10ms;
+};
+
 // When a requester that hears nothing should send again.
 //
 // The transport timer of IBTA vol. 1, 9.7.6.1.3 is often half a second, and would be the price of
@@ -20,6 +31,9 @@ class RetryTimer {
 
   explicit RetryTimer(bool probes) noexcept : probes_(probes) {}
 
+  // All QPs towards one peer learn its round trip together.
+  void share_round_trip(RoundTrip& of_peer) noexcept { of_peer_ = &of_peer; }
+
   Instant deadline() const noexcept { return std::min(timeout_at_, probe_at_); }
   bool is_running() const noexcept { return started_at_ != kNever; }
   Instant started_at() const noexcept { return started_at_; }
@@ -27,10 +41,18 @@ class RetryTimer {
   // `exponent` is the QP's timeout attribute, where 0 means never.
   void restart(Instant now, uint8_t exponent) noexcept {
     started_at_ = now;
+    postponement_ = {};
     timeout_at_ = exponent == 0 ? kNever : now + std::max(wire::decode_timeout(exponent), kFloor);
     probe_at_ = probes_ && exponent != 0 ? now + probe_interval() : kNever;
   }
   void stop() noexcept { started_at_ = timeout_at_ = probe_at_ = kNever; }
+
+  // For a timeout that is not to count yet. It comes again soon, and then less and less often.
+  void postpone(Instant now) noexcept {
+    if (now < timeout_at_) return;
+    postponement_ = std::clamp<Duration>(2 * postponement_, 2ms, 500ms);
+    timeout_at_ = now + postponement_;
+  }
 
   Expiry check(Instant now) noexcept {
     if (now >= timeout_at_) return Expiry::kTimeout;
@@ -49,9 +71,7 @@ class RetryTimer {
   void on_retransmission() noexcept { timed_since_ = kNever; }
   void on_acknowledged(uint64_t end_packet, Instant now) noexcept {
     if (timed_since_ == kNever || end_packet <= timed_packet_) return;
-    // It rises at once and falls slowly: a peer that is software stalls now and then.
-    const Duration sample = now - std::exchange(timed_since_, kNever);
-    round_trip_ = std::max(sample, (round_trip_ * 7 + sample) / 8);
+    round_trip().add(now - std::exchange(timed_since_, kNever));
     backoff_ = 0;
   }
 
@@ -60,14 +80,19 @@ class RetryTimer {
   static constexpr Duration kFloor = 8ms;
   static constexpr unsigned kMaxBackoff = 12;
 
-  Duration probe_interval() const noexcept { return (2 * round_trip_ + 1ms) * (1 << backoff_); }
+  RoundTrip& round_trip() noexcept { return of_peer_ != nullptr ? *of_peer_ : own_; }
+  Duration probe_interval() noexcept {
+    return (2 * round_trip().estimate() + 1ms) * (1 << backoff_);
+  }
 
   bool probes_;
   unsigned backoff_ = 0;
   Instant started_at_ = kNever;
   Instant timeout_at_ = kNever;
   Instant probe_at_ = kNever;
-  Duration round_trip_ = 10ms;
+  Duration postponement_{};
+  RoundTrip own_;
+  RoundTrip* of_peer_ = nullptr;
   uint64_t timed_packet_ = 0;
   Instant timed_since_ = kNever;
 };

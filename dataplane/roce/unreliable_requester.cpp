@@ -43,6 +43,15 @@ bool UnreliableRequester::send_next_packet(const queue::SendWqe& wqe) noexcept {
   return true;
 }
 
+void UnreliableRequester::drop_oldest() noexcept {
+  const bool is_datagram = qp_.config().type == IBV_QPT_UD;
+  const uint64_t packets =
+      is_datagram ? 1 : qp_.packets_for(qp_.send_queue().front().length - offset_);
+  next_psn_ = next_psn_ + packets;
+  qp_.count_dropped(packets);
+  complete(IBV_WC_SUCCESS);
+}
+
 void UnreliableRequester::complete(ibv_wc_status status) noexcept {
   offset_ = 0;
   qp_.complete_send(status);

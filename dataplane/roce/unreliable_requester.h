@@ -10,6 +10,8 @@ class UnreliableRequester {
   UnreliableRequester(Endpoint& qp, Psn first) noexcept : qp_(qp), next_psn_(first) {}
 
   Turn transmit(unsigned& budget) noexcept;
+  // Completes the oldest request without sending the rest of it, as if a wire had lost that.
+  void drop_oldest() noexcept;
   bool is_drained() const noexcept { return offset_ == 0; }
   Psn next_psn() const noexcept { return next_psn_; }
 

@@ -93,7 +93,7 @@ size_t seal_v1(std::byte* frame, const Envelope& envelope, size_t packet_size) {
                                                EthernetHeader::kRoceV1});
   out = store(out, grh);
   const Icrc icrc = compute_icrc(grh, {out, packet_size});
-  return store(out + packet_size, spoil_if(envelope.path.is_corrupt, icrc)) - frame;
+  return store(out + packet_size, spoil_if(envelope.path.has_bad_icrc, icrc)) - frame;
 }
 
 template <typename IpHeader>
@@ -104,7 +104,7 @@ size_t seal(std::byte* frame, const Envelope& envelope, Be16 type, const IpHeade
       store(frame, EthernetHeader{envelope.destination_mac, envelope.source_mac, type});
   out = store(store(out, ip), udp);
   const Icrc icrc = compute_icrc(ip, udp, {out, packet_size});
-  return store(out + packet_size, spoil_if(envelope.path.is_corrupt, icrc)) - frame;
+  return store(out + packet_size, spoil_if(envelope.path.has_bad_icrc, icrc)) - frame;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "dataplane/wire/icrc.h"
 
+#include <algorithm>
 #include "dataplane/wire/crc.h"
 
 namespace softrnic::wire {
@@ -63,7 +64,21 @@ constexpr auto kRewindWords = [] {
   return table;
 }();
 
+// Of the million ways to damage one byte of the largest packet, these few wind back to a difference
+// in the ID alone. Where a byte lies decides that, and not how long the packet is.
+constexpr std::array<IdAlias, 21> kIdAliases{{
+    {93, 0x771c},   {93, 0x9924},   {93, 0xee38},   {93, 0x3249},   {93, 0x4555},   {93, 0xab6d},
+    {93, 0xdc71},   {93, 0x6492},   {93, 0x138e},   {93, 0xfdb6},   {93, 0x8aaa},   {93, 0x56db},
+    {93, 0x21c7},   {93, 0xcfff},   {93, 0xb8e3},   {1776, 0x5cba}, {2229, 0xd508}, {2229, 0xaa11},
+    {2229, 0x7f19}, {2536, 0xb3f6}, {3325, 0xca91},
+}};
+
 }  // namespace
+
+std::span<const IdAlias> id_aliases(size_t packet_size) noexcept {
+  return {kIdAliases.begin(),
+          std::ranges::lower_bound(kIdAliases, packet_size + kIcrcSize, {}, &IdAlias::offset)};
+}
 
 Icrc compute_icrc(const Ipv4Header& ip, const UdpHeader& udp, ConstBytes packet) noexcept {
   Ipv4Header masked = ip;

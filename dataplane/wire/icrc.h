@@ -20,8 +20,8 @@ Icrc compute_icrc(const Grh& grh, ConstBytes packet) noexcept;
 // For a packet whose IP and UDP headers the kernel writes, with DF and without options.
 Icrc compute_icrc(const Path& path, Flow flow, ConstBytes packet) noexcept;
 
-inline Icrc spoil_if(bool is_corrupt, Icrc icrc) noexcept {
-  if (is_corrupt) icrc[0] = ~icrc[0];
+inline Icrc spoil_if(bool is_wanted, Icrc icrc) noexcept {
+  if (is_wanted) icrc[0] = ~icrc[0];
   return icrc;
 }
 
@@ -30,5 +30,13 @@ inline Icrc spoil_if(bool is_corrupt, Icrc icrc) noexcept {
 // saves time when it is right. On IPv6 the check is complete, and the guess is returned.
 std::optional<uint16_t> verify_icrc_without_id(const Path& arrival, Flow flow, ConstBytes packet,
                                                Icrc icrc) noexcept;
+
+// Damage to one byte that verify_icrc_without_id() takes for an ID with these bits flipped.
+struct IdAlias {
+  uint16_t offset;  // From the start of the BTH.
+  uint16_t flipped_bits;
+};
+// All that a packet of this size, or its ICRC, can have.
+std::span<const IdAlias> id_aliases(size_t packet_size) noexcept;
 
 }  // namespace softrnic::wire

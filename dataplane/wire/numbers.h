@@ -26,25 +26,24 @@ class Psn {
 };
 static_assert(Psn(0xff'fffe) + 5 == Psn(3) && Psn(3) - Psn(0xff'fffe) == 5);
 
-// Each engine of a fabric has a slot, which is the upper part of all its QP numbers.
-using Slot = uint16_t;
-inline constexpr size_t kSlots = 1024;
-inline constexpr Slot kDaemonSlot = 0;
+// QP numbers are handed out in ranges, each to one engine. The upper bits of a number name its
+// range.
+using QpRange = uint16_t;
+inline constexpr size_t kQpRanges = 16'384;
 
 // Queue pair number.
 class Qpn {
  public:
-  static constexpr unsigned kIndexBits = 14;
+  static constexpr unsigned kIndexBits = 10;
   static constexpr uint32_t kIndexes = 1U << kIndexBits;
 
   constexpr Qpn() = default;
   constexpr explicit Qpn(uint32_t value) : value_(value & 0xff'ffff) {}
-  constexpr Qpn(Slot slot, uint32_t index) : Qpn(uint32_t{slot} << kIndexBits | index) {}
+  constexpr Qpn(QpRange range, uint32_t index) : Qpn(uint32_t{range} << kIndexBits | index) {}
 
   constexpr uint32_t value() const { return value_; }
   constexpr uint32_t index() const { return value_ % kIndexes; }
-  // The last slot holds the multicast QP number, so the daemon serves that slot too.
-  constexpr Slot slot() const { return static_cast<Slot>((value_ >> kIndexBits) % (kSlots - 1)); }
+  constexpr QpRange range() const { return static_cast<QpRange>(value_ >> kIndexBits); }
   constexpr bool operator==(const Qpn&) const = default;
 
  private:
@@ -53,7 +52,7 @@ class Qpn {
 
 inline constexpr Qpn kManagementQp{1};
 inline constexpr Qpn kMulticastQp{0xff'ffff};
-static_assert(kManagementQp.slot() == kDaemonSlot && kMulticastQp.slot() == kDaemonSlot);
+static_assert(kManagementQp.range() == 0 && kMulticastQp.range() == kQpRanges - 1);
 
 inline constexpr uint16_t kDefaultPkey = 0xffff;
 inline constexpr size_t kMaxMtu = 4096;

@@ -9,7 +9,8 @@
 namespace softrnic::wire {
 
 using DeviceId = uint8_t;
-using RunId = uint16_t;  // Of a `softrnic run` that has faults or a capture. 0: none.
+// A label that stays with a packet inside a fabric, as SO_MARK does inside Linux. 0: none.
+using Mark = uint16_t;
 
 // v2 lies on UDP and IP. v1 has a GRH in their place, and no router forwards it.
 enum class RoceVersion : uint8_t { kV2, kV1 };
@@ -27,12 +28,16 @@ struct Path {
   uint8_t port = 1;
   bool loopback = false;  // The destination belongs to the sending device.
   RoceVersion version = RoceVersion::kV2;
-  bool is_corrupt = false;  // A fault has hit the packet, which gets a wrong ICRC.
-  RunId run = 0;            // Whose packet it is. That is known only within a fabric.
+  bool has_bad_icrc = false;  // Whoever frames the packet is to give it a wrong one.
+  Mark mark = 0;
 
   // The ECN field is the low bits of the traffic class (RFC 3168, 5).
   static constexpr uint8_t kEcnCapable = 0b10;
   static constexpr uint8_t kCongested = 0b11;
+  // Those bits are the device's to set, whatever a program has put into its traffic class.
+  static constexpr uint8_t without_ecn(uint8_t traffic_class) {
+    return traffic_class & ~kCongested;
+  }
   bool has_ecn() const noexcept { return (traffic_class & kCongested) != 0; }
   bool is_congested() const noexcept { return (traffic_class & kCongested) == kCongested; }
 

@@ -6,10 +6,26 @@
 #include <mutex>
 #include <set>
 
+#include "base/process_local.h"
+#include "provider/runtime/boundary.h"
 #include "provider/runtime/process.h"
 
-namespace softrnic::provider::watch {
+namespace softrnic::provider::checker {
 namespace {
+
+struct Report {
+  std::string mistake;
+  Backtrace noticed;
+  std::string earlier;
+  Backtrace where;
+};
+
+struct Reports {
+  std::mutex mutex;
+  std::vector<Report> waiting;
+  std::set<std::pair<Backtrace, Backtrace>> places;  // A mistake in a loop is told once.
+};
+ProcessLocal<Reports> reports;
 
 // With the offset that `addr2line -e FILE` takes. Empty for a frame of ours.
 std::string describe_frame(void* frame) {
@@ -21,6 +37,15 @@ std::string describe_frame(void* frame) {
   const auto offset = static_cast<std::byte*>(frame) - static_cast<std::byte*>(info.dli_fbase) - 1;
   return fmt::format("{} ({}+{:#x})", info.dli_sname != nullptr ? info.dli_sname : "?", file,
                      offset);
+}
+
+void tell(const Report& report) {
+  std::string text =
+      fmt::format("softrnic: strict: {}\n{}", report.mistake, report.noticed.to_string());
+  if (!report.earlier.empty())
+    text += fmt::format("  It was {} here:\n{}", report.earlier, report.where.to_string());
+  sys::write(STDERR_FILENO, text.data(), text.size());
+  Process::get().daemon().call(control::ReportMisuse{});
 }
 
 }  // namespace
@@ -47,16 +72,32 @@ std::string Backtrace::to_string() const {
   return lines;
 }
 
-// A mistake in a loop is told once.
 void report(std::string_view mistake, std::string_view earlier, const Backtrace& where) {
-  static std::mutex mutex;
-  static auto* const told = new std::set<std::string>;
-  std::string calls = Backtrace::here().to_string();
-  if (!earlier.empty()) calls += fmt::format("  It was {} here:\n{}", earlier, where.to_string());
-  if (const std::lock_guard lock(mutex); !told->insert(calls).second) return;
-  const std::string text = fmt::format("softrnic: strict: {}\n{}", mistake, calls);
-  sys::write(STDERR_FILENO, text.data(), text.size());
-  Process::get().daemon().call(control::ReportMisuse{});
+  const Backtrace here = Backtrace::here();
+  const std::lock_guard lock(reports->mutex);
+  if (!reports->places.emplace(here, where).second) return;
+  reports->waiting.push_back({std::string(mistake), here, std::string(earlier), where});
+  ++detail::untold_reports;
 }
 
-}  // namespace softrnic::provider::watch
+void detail::tell_reports() noexcept {
+  if (NoWait::is_active()) return;
+  status_of("--strict", [] {
+    std::unique_lock lock(reports->mutex);
+    const std::vector<Report> waiting = std::exchange(reports->waiting, {});
+    lock.unlock();
+    for (const Report& each : waiting) {
+      status_of("--strict", [&] { tell(each); });
+      --untold_reports;
+    }
+  });
+}
+
+void finish_reports(Instant give_up) noexcept {
+  while (detail::untold_reports > 0 && Clock::now() < give_up) {
+    flush_reports();
+    ::sched_yield();
+  }
+}
+
+}  // namespace softrnic::provider::checker

@@ -3,13 +3,14 @@
 // How --strict tells of a program's mistake.
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <string>
 
 #include "base/log.h"
 #include "control/client.h"
 
-namespace softrnic::provider::watch {
+namespace softrnic::provider::checker {
 
 inline bool is_strict() noexcept {
   static const bool is_asked_for = std::getenv(control::kStrictVariable) != nullptr;
@@ -28,13 +29,28 @@ class Backtrace {
   std::string caller() const;
   std::string to_string() const;
 
+  auto operator<=>(const Backtrace&) const = default;
+
  private:
   std::array<void*, 24> frames_{};
 };
 
-// Writes the mistake and the current call to stderr, then the call in which the object was
-// `earlier`
-// ("posted"), and makes the run fail.
+// Makes the run fail. stderr is to get the mistake and the current call, and then the call in which
+// the object was `earlier` ("posted"). It may be called under any lock, and so only takes a note.
 void report(std::string_view mistake, std::string_view earlier = {}, const Backtrace& where = {});
 
-}  // namespace softrnic::provider::watch
+namespace detail {
+inline std::atomic<unsigned> untold_reports;
+void tell_reports() noexcept;
+}  // namespace detail
+
+// Tells what has been noted. The caller holds no lock.
+inline void flush_reports() noexcept {
+  if (detail::untold_reports.load(std::memory_order_relaxed) > 0) detail::tell_reports();
+}
+// Also waits for those that another thread is telling.
+void finish_reports(Instant give_up) noexcept;
+// For a forked child.
+inline void forget_reports() noexcept { detail::untold_reports = 0; }
+
+}  // namespace softrnic::provider::checker

@@ -6,9 +6,11 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/process_local.h"
+#include "base/scheduling.h"
 #include "provider/check/misuse.h"
 
-namespace softrnic::provider::watch {
+namespace softrnic::provider::checker {
 namespace {
 
 constexpr size_t kMostKept = 100'000;
@@ -35,9 +37,8 @@ struct Registry {
   std::deque<void*> kept;
 };
 
-// Never destroyed: the program's threads go on calling while it exits.
 Registry& registry() {
-  static auto* const instance = new Registry;
+  static ProcessLocal<Registry> instance;
   return *instance;
 }
 
@@ -89,6 +90,15 @@ Backtrace objects::last_change(const void* object) {
   return registry().objects.at(reinterpret_cast<uintptr_t>(object)).last_change;
 }
 
+Backtrace objects::registration_of(uint32_t key) {
+  const std::lock_guard lock(registry().mutex);
+  for (const auto& [name, mr] : registry().regions) {
+    if (name.second == key)
+      return registry().objects.at(reinterpret_cast<uintptr_t>(mr)).last_change;
+  }
+  return {};
+}
+
 void objects::require_living(std::string_view verb, Value object) {
   if (object.kind >= Kind::kContext || !is_strict()) return;
   std::unique_lock lock(registry().mutex);
@@ -101,12 +111,14 @@ void objects::require_living(std::string_view verb, Value object) {
   fail(EINVAL, "the object has been destroyed");
 }
 
-void objects::list_leftovers() {
+void objects::list_leftovers(Instant give_up) {
   std::map<std::pair<Kind, std::string>, size_t> places;
-  const std::lock_guard lock(registry().mutex);
+  auto lock = lock_until(registry().mutex, give_up);
+  if (!lock) return;
   for (const auto& [address, object] : registry().objects) {
     if (!object.is_destroyed) ++places[{object.kind, object.last_change.caller()}];
   }
+  lock.unlock();
   for (const auto& [place, number] : places) {
     const auto& [kind, caller] = place;
     // librdmacm keeps one for each device, and no program can free it.
@@ -130,4 +142,4 @@ void objects::release(void* memory) noexcept try {
   log::error("{}", error.what());
 }
 
-}  // namespace softrnic::provider::watch
+}  // namespace softrnic::provider::checker

@@ -8,7 +8,7 @@
 
 #include "provider/check/misuse.h"
 
-namespace softrnic::provider::watch {
+namespace softrnic::provider::checker {
 
 enum class Kind : uint8_t { kPd, kMr, kMw, kCq, kQp, kSrq, kAh, kContext, kOther };
 
@@ -55,14 +55,15 @@ size_t count(ibv_context* context, Kind kind);
 const ibv_mr* find_mr(ibv_context* context, uint32_t lkey);
 
 Backtrace last_change(const void* object);
+Backtrace registration_of(uint32_t key);
 
 // Reports one that has been destroyed, and throws EINVAL.
 void require_living(std::string_view verb, Value object);
-void list_leftovers();
+void list_leftovers(Instant give_up);
 
 // For an object's operator delete. libibverbs reads an object before it calls us, so under --strict
 // the memory stays as it is for a long time.
 void release(void* memory) noexcept;
 
 }  // namespace objects
-}  // namespace softrnic::provider::watch
+}  // namespace softrnic::provider::checker

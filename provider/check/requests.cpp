@@ -4,6 +4,8 @@
 #include <mutex>
 #include <ranges>
 
+#include "base/memcheck.h"
+#include "base/process_local.h"
 #include "dataplane/memory/user_memory.h"
 #include "dataplane/wire/crc.h"
 #include "provider/check/misuse.h"
@@ -11,7 +13,7 @@
 #include "provider/runtime/boundary.h"
 #include "provider/verbs/qp.h"
 
-namespace softrnic::provider::watch::requests {
+namespace softrnic::provider::checker::requests {
 namespace {
 
 struct Target {
@@ -38,6 +40,7 @@ struct Request {
 struct Queues {
   ibv_context* context = nullptr;
   Qp* qp = nullptr;
+  uint32_t qp_number = 0;
   std::deque<Request> sends;
   std::deque<Request> receives;
   bool has_received = false;
@@ -51,13 +54,15 @@ struct Ledger {
 };
 
 Ledger& ledger() {
-  static auto* const instance = new Ledger;
+  static ProcessLocal<Ledger> instance;
   return *instance;
 }
 
 Queues& queues_of(Qp& qp) {
   ledger().by_qp_number[qp.qp_base.qp_num] = &qp;
-  return ledger().queues.try_emplace(&qp, Queues{qp.qp_base.context, &qp}).first->second;
+  return ledger()
+      .queues.try_emplace(&qp, Queues{qp.qp_base.context, &qp, qp.qp_base.qp_num})
+      .first->second;
 }
 
 Queues* find_queues(uint32_t qp_number) {
@@ -75,12 +80,13 @@ bool is_plain(ibv_context* context, const ibv_sge& sge) {
 
 // Null if a part is not mapped.
 std::optional<uint64_t> digest_of(std::span<const ibv_sge> sges) {
-  std::array<std::byte, 4096> block;
+  std::array<std::byte, 1024> block;
   uint64_t digest = 0;
   for (const ibv_sge& sge : sges) {
     for (uint64_t offset = 0; offset < sge.length; offset += block.size()) {
       const Bytes part = Bytes(block).first(std::min(block.size(), sge.length - offset));
       if (!memory::read_user_memory(part, sge.addr + offset)) return std::nullopt;
+      mark_defined(part);
       digest = digest * 0x100'0000'01b3 + wire::crc32c(part);
     }
   }
@@ -124,7 +130,7 @@ Request note_send(const Queues& queues, const ibv_send_wr& wr, const Backtrace& 
     Target& target = request.target.emplace(Target{wr.wr.rdma.remote_addr, wr.wr.rdma.rkey});
     for (const ibv_sge& sge : request.sges) target.length += sge.length;
   }
-  if (wr.opcode == IBV_WR_RDMA_READ && queues.qp->nic.identity().is_iwarp)
+  if (wr.opcode == IBV_WR_RDMA_READ && queues.qp->nic.traits().reads_need_remote_write)
     check_read_sink(queues, request);
   return request;
 }
@@ -197,6 +203,31 @@ bool is_in_use(const Queues& queues, const Request& send) {
   return send.position >= queues.qp->queues.send_queue().head() ||
          (send.is_signalled && send.digest);
 }
+
+class DmaWatcher final : public memory::Dma::Watcher {
+  void on_access(uint32_t qp, uintptr_t memory, uint64_t length, bool is_remote) noexcept override {
+    const std::lock_guard lock(ledger().mutex);
+    if (Queues* queues = is_remote ? find_queues(qp) : nullptr) hear_from_peer(*queues);
+    const auto overlaps = [=](const ibv_sge& sge) {
+      return sge.addr < memory + length && memory < sge.addr + sge.length;
+    };
+    for (auto& [key, queues] : ledger().queues) {
+      for (Request& send : queues.sends) {
+        if (send.digest && length > 0 && std::ranges::any_of(send.sges, overlaps))
+          send.digest.reset();
+      }
+    }
+  }
+
+  void on_stale_key(uint32_t key, const char* cause) noexcept override {
+    status_of("--strict", [&] {
+      report(
+          fmt::format("a stale registration: MR {:#x} is used after {} has taken its memory away",
+                      key, cause),
+          "registered", objects::registration_of(key));
+    });
+  }
+};
 
 }  // namespace
 
@@ -288,24 +319,15 @@ void on_deregister(const ibv_mr& mr) {
   }
 }
 
-void on_device_access(uint32_t qp, uintptr_t memory, uint64_t length, bool is_remote) noexcept {
-  const std::lock_guard lock(ledger().mutex);
-  if (Queues* queues = is_remote ? find_queues(qp) : nullptr) hear_from_peer(*queues);
-  const auto overlaps = [=](const ibv_sge& sge) {
-    return sge.addr < memory + length && memory < sge.addr + sge.length;
-  };
-  for (auto& [key, queues] : ledger().queues) {
-    for (Request& send : queues.sends) {
-      if (send.digest && length > 0 && std::ranges::any_of(send.sges, overlaps))
-        send.digest.reset();
-    }
-  }
+memory::Dma::Watcher& dma_watcher() {
+  static auto* const instance = new DmaWatcher;  // Engines go on running while the program exits.
+  return *instance;
 }
 
 void forget(const void* queue) {
   const std::lock_guard lock(ledger().mutex);
-  if (ledger().queues.erase(queue) == 0) return;
-  std::erase_if(ledger().by_qp_number, [=](const auto& entry) { return entry.second == queue; });
+  const auto entry = ledger().queues.extract(queue);
+  if (entry && entry.mapped().qp != nullptr) ledger().by_qp_number.erase(entry.mapped().qp_number);
 }
 
-}  // namespace softrnic::provider::watch::requests
+}  // namespace softrnic::provider::checker::requests

@@ -6,12 +6,14 @@
 
 #include <functional>
 
+#include "dataplane/memory/dma.h"
+
 namespace softrnic::provider {
 struct Qp;
 struct Srq;
 }  // namespace softrnic::provider
 
-namespace softrnic::provider::watch::requests {
+namespace softrnic::provider::checker::requests {
 
 // For a QP that is new, or has been reset.
 void track(Qp& qp);
@@ -24,9 +26,8 @@ int post_receive(Qp* qp, Srq* srq, ibv_recv_wr* first, ibv_recv_wr** bad,
 void on_polled(const ibv_wc& completion) noexcept;
 void on_overrun(const ibv_cq& cq) noexcept;
 void on_deregister(const ibv_mr& mr);
-// A KeyTable::Watcher.
-void on_device_access(uint32_t qp, uintptr_t memory, uint64_t length, bool is_remote) noexcept;
+memory::Dma::Watcher& dma_watcher();
 // For a QP or an SRQ that has been destroyed or reset.
 void forget(const void* queue);
 
-}  // namespace softrnic::provider::watch::requests
+}  // namespace softrnic::provider::checker::requests

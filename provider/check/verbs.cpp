@@ -4,7 +4,7 @@
 #include "provider/runtime/boundary.h"
 #include "provider/verbs/context.h"
 
-namespace softrnic::provider::watch {
+namespace softrnic::provider::checker {
 namespace {
 
 bool destroys(std::string_view verb) {
@@ -39,16 +39,20 @@ void trace(const Call& call, Value result) {
 }  // namespace
 
 int before(const Call& call) noexcept {
+  if (NoWait::is_active()) return 0;  // A signal has interrupted a verb, which may hold our locks.
   const auto admit = [&] {
     for (const Value& value : call.arguments) objects::require_living(call.verb, value);
     if (call.makes < Kind::kContext) check_count(call);
     if (call.verb == "dereg_mr") requests::on_deregister(*call.arguments.front().as<ibv_mr>());
   };
-  return status_of(call.verb, admit, Failure::kQuiet);
+  const int error = status_of(call.verb, admit, Failure::kQuiet);
+  flush_reports();
+  return error;
 }
 
 void after(const Call& call, Value result) noexcept {
-  const int saved_errno = errno;
+  if (NoWait::is_active()) return;
+  const KeepErrno keep_errno;
   status_of(call.verb, [&] {
     const Value& subject = call.arguments.front();
     const bool is_empty_poll = call.verb == "poll_cq" && result.bits == 0;
@@ -59,7 +63,7 @@ void after(const Call& call, Value result) noexcept {
       objects::remove(subject);
     }
   });
-  errno = saved_errno;
+  flush_reports();
 }
 
-}  // namespace softrnic::provider::watch
+}  // namespace softrnic::provider::checker

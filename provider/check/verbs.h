@@ -8,7 +8,7 @@
 #include "provider/check/objects.h"
 #include "provider/verbs/rdma_core_abi.h"
 
-namespace softrnic::provider::watch {
+namespace softrnic::provider::checker {
 
 inline std::atomic<bool> is_on;
 
@@ -57,4 +57,4 @@ void add(abi::OpsTable& ops, const Field& field, std::string_view name, int dist
   ops.set(field, entry_for<kVerb>(kVerb), distance);
 }
 
-}  // namespace softrnic::provider::watch
+}  // namespace softrnic::provider::checker

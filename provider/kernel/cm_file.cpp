@@ -15,30 +15,33 @@ using control::CmCommand;
 using control::Message;
 
 constexpr uint32_t kDisconnectedEvent = 10;  // <rdma/rdma_cma.h> and the kernel's header clash.
-constexpr uint32_t kLargestOption = 4096;
 
 std::atomic<unsigned> open_files;
 
-std::byte* response_of(uint32_t code, ConstBytes command) {
-  const uint64_t address = code == RDMA_USER_CM_CMD_CREATE_ID
-                               ? load_prefix<rdma_ucm_create_id>(command).response
-                               : load_prefix<uint64_t>(command);
-  return reinterpret_cast<std::byte*>(address);
-}
-
-Message with_option_value(const CmCommand& request, ConstBytes command) {
-  const auto option = load_prefix<rdma_ucm_set_option>(command);
-  if (option.optval == 0 || option.optlen > kLargestOption)
-    fail(EINVAL, "the option has no valid value");
-  Message message = Message::of(request, bytes_of(option));
-  const auto* value = reinterpret_cast<const std::byte*>(option.optval);
-  message.body.insert(message.body.end(), value, value + option.optlen);
+Message make_request(const CmCommand& request, const CmFile::Command& command) {
+  Message message = Message::of(request, command.body());
+  if (command.code() == RDMA_USER_CM_CMD_SET_OPTION) {
+    const ConstBytes value = command.option_value();
+    if (value.data() == nullptr) fail(EINVAL, "the option has no valid value");
+    message = Message::of(request, bytes_of(command.as<rdma_ucm_set_option>()));
+    message.body.insert(message.body.end(), value.begin(), value.end());
+  }
+  // So that the daemon can say why it has turned a peer away.
+  if (command.code() == RDMA_USER_CM_CMD_LISTEN && log::enabled(log::Level::kWarn) &&
+      ::fcntl(STDERR_FILENO, F_GETFD) >= 0) {
+    message.borrowed_fd = STDERR_FILENO;
+  }
   return message;
 }
 
 }  // namespace
 
 int CmFile::open(int flags) {
+  auto [fd, file] = make(flags);
+  return descriptors::add(std::move(fd), std::move(file));
+}
+
+std::pair<Fd, std::shared_ptr<CmFile>> CmFile::make(int flags) {
   control::Client& daemon = Process::get().daemon();
   Message reply = daemon.exchange(Message::of(control::OpenChannel{}));
   Fd fd = std::move(reply.fds.at(0));
@@ -48,7 +51,7 @@ int CmFile::open(int flags) {
   if (const std::string device(reply.text<control::OpenChannel::Reply>()); !device.empty()) {
     status_of(device, [&] { Process::get().take_port(device); });
   }
-  return descriptors::add(std::move(fd), std::make_shared<CmFile>(daemon, channel));
+  return {std::move(fd), std::make_shared<CmFile>(daemon, channel)};
 }
 
 bool CmFile::is_any_open() noexcept { return open_files > 0; }
@@ -59,56 +62,48 @@ CmFile::CmFile(control::Client& daemon, uint32_t channel) noexcept
 }
 
 int CmFile::write(int fd, ConstBytes data) {
-  const auto header = load_prefix<rdma_ucm_cmd_hdr>(data);
-  if (data.size() < sizeof header + header.in) return EINVAL;
-  const ConstBytes command = data.subspan(sizeof header, header.in);
-  if (header.cmd == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command, header.out);
-  if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID) return destroy_id(fd, command, header.out);
-  return execute(header.cmd, command, header.out);
+  const auto command = Command::parse(data);
+  return command ? execute(fd, *command) : EINVAL;
 }
 
-int CmFile::get_event(int fd, ConstBytes command, size_t response_room) {
+int CmFile::execute(int fd, const Command& command) {
+  if (command.code() == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command);
+  if (command.code() == RDMA_USER_CM_CMD_DESTROY_ID) return destroy_id(fd, command);
+  if (command.code() == RDMA_USER_CM_CMD_MIGRATE_ID) {
+    const auto from = std::dynamic_pointer_cast<CmFile>(descriptors::find(command.old_channel()));
+    return from ? migrate(command, *from, command.old_channel()) : ENOENT;
+  }
+  return ask_daemon(command, {channel_, command.code(), false, channel_}, fd);
+}
+
+int CmFile::migrate(const Command& command, const CmFile& from, int from_fd) {
+  return ask_daemon(command.with_old_channel(static_cast<int>(from.channel_)),
+                    {channel_, command.code(), false, from.channel_}, from_fd);
+}
+
+int CmFile::get_event(int fd, const Command& command) {
   // As in the kernel, the wait goes on if another thread closes the channel.
   const Fd own(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (own) fd = own.get();
   if ((::fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) look_briefly(fd);
   for (;;) {
-    if (const int error = wait_for_token(own ? own.get() : fd); error != 0) return error;
+    if (const int error = wait_for_token(fd); error != 0) return error;
     reader_.begin_fetch();
-    const int error = execute(RDMA_USER_CM_CMD_GET_EVENT, command, response_room);
+    const int error = ask_daemon(command, {channel_, command.code(), false, channel_}, fd);
     reader_.end_fetch();
     if (error != EAGAIN) return error;  // Another thread may take the event first.
   }
 }
 
 // An event may come between our wait for the reader and the daemon's turn, so the daemon looks too.
-int CmFile::destroy_id(int fd, ConstBytes command, size_t response_room) {
+int CmFile::destroy_id(int fd, const Command& command) {
   const Instant give_up = Clock::now() + CmReader::kSettleTime;
   for (;;) {
     const bool yields_to_events = reader_.let_settle(fd, give_up);
     const int error =
-        execute(RDMA_USER_CM_CMD_DESTROY_ID, command, response_room, yields_to_events);
+        ask_daemon(command, {channel_, command.code(), yields_to_events, channel_}, fd);
     if (error != EAGAIN || !yields_to_events) return error;
   }
-}
-
-Message CmFile::make_request(const CmCommand& request, ConstBytes command) const {
-  const uint32_t code = request.code;
-  Message message = Message::of(request, command);
-  if (code == RDMA_USER_CM_CMD_SET_OPTION) message = with_option_value(request, command);
-  if (code == RDMA_USER_CM_CMD_MIGRATE_ID) {
-    auto migration = load_prefix<rdma_ucm_migrate_id>(command);
-    const auto from =
-        std::dynamic_pointer_cast<CmFile>(descriptors::find(static_cast<int>(migration.fd)));
-    if (!from) fail(ENOENT, "the id's event channel is closed");
-    migration.fd = from->channel_;
-    message = Message::of(request, bytes_of(migration));
-  }
-  // So that the daemon can say why it has turned a peer away.
-  if (code == RDMA_USER_CM_CMD_LISTEN && log::enabled(log::Level::kWarn)) {
-    if (Fd remarks{::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)})
-      message.fds.push_back(std::move(remarks));
-  }
-  return message;
 }
 
 // An iWARP QP gets its stream before any thread can read that the connection is established.
@@ -133,40 +128,40 @@ Message CmFile::exchange(uint32_t code, const Message& request) {
   return reply;  // The event has been counted. DISCONNECTED follows it.
 }
 
-bool CmFile::answer_from_prefetched(uint32_t code, ConstBytes command, size_t response_room) {
-  const auto query = load_prefix<rdma_ucm_query>(command);
+bool CmFile::answer_from_prefetched(const Command& command) {
+  const auto query = command.as<rdma_ucm_query>();
   const std::lock_guard lock(exchange_mutex_);
   const auto answer = std::ranges::find_if(prefetched_, [&](const CmCommand::Prefetched& each) {
-    return each.code == code && each.id == query.id && each.option == query.option;
+    return each.code == command.code() && each.id == query.id && each.option == query.option;
   });
   if (answer == prefetched_.end()) return false;
-  std::copy_n(answer->response.begin(), std::min<size_t>(answer->size, response_room),
-              response_of(code, command));
+  command.respond(ConstBytes(answer->response).first(answer->size));
   return true;
 }
 
-int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room,
-                    bool yields_to_events) noexcept try {
-  if (answer_from_prefetched(code, command, response_room)) return 0;
-  const Message reply = exchange(code, make_request({channel_, code, yields_to_events}, command));
+int CmFile::ask_daemon(const Command& command, const CmCommand& request, int emptied_fd) noexcept
+    try {
+  if (answer_from_prefetched(command)) return 0;
+  Message message = make_request(request, command);
+  if (command.takes_events()) message.borrowed_fd = emptied_fd;
+  const Message reply = exchange(command.code(), message);
   const size_t size = reply.fixed<CmCommand::Reply>().response_size;
   const ConstBytes response = reply.tail<CmCommand::Reply>().first(size);
-  if (size > 0)
-    std::memcpy(response_of(code, command), response.data(), std::min(size, response_room));
+  command.respond(response);
   if (const auto explanation = reply.text<CmCommand::Reply>().substr(size); !explanation.empty()) {
     log::warn("{}", explanation);
   }
   // The DREQ came by way of the daemon, and may have overtaken the last packets.
-  if (code == RDMA_USER_CM_CMD_GET_EVENT &&
+  if (command.code() == RDMA_USER_CM_CMD_GET_EVENT &&
       load_prefix<rdma_ucm_event_resp>(response).event == kDisconnectedEvent) {
-    Process::get().drain_all();
+    Process::get().drain_engines();
   }
   return 0;
 } catch (const std::exception& error) {
   // Programs try ports and addresses in turn. Only a missing device needs explaining, and a port
   // that could be bound but not listened on.
   const int result = errno_from_current_exception();
-  const bool surprises = result == ENODEV || code == RDMA_USER_CM_CMD_LISTEN;
+  const bool surprises = result == ENODEV || command.code() == RDMA_USER_CM_CMD_LISTEN;
   if (result != EAGAIN)
     log::at(surprises ? log::Level::kWarn : log::Level::kInfo, "{}", error.what());
   return result;
@@ -174,11 +169,10 @@ int CmFile::execute(uint32_t code, ConstBytes command, size_t response_room,
 
 CmFile::~CmFile() {
   --open_files;
-  const int saved_errno = errno;
+  const KeepErrno keep_errno;
   status_of(
       "rdma_destroy_event_channel", [this] { daemon_.call(control::CloseChannel{channel_}); },
       Failure::kQuiet);
-  errno = saved_errno;
 }
 
 }  // namespace softrnic::provider

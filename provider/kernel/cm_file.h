@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cm/ucma/command.h"
 #include "control/client.h"
 #include "provider/kernel/cm_reader.h"
 #include "provider/runtime/descriptors.h"
@@ -10,8 +11,12 @@ namespace softrnic::provider {
 // of them that needs this process's memory and descriptors.
 class CmFile final : public File {
  public:
+  using Command = cm::ucma::Command;
+
   // Returns the program's descriptor.
   static int open(int flags);
+  // The same for one that the program does not see.
+  static std::pair<Fd, std::shared_ptr<CmFile>> make(int flags);
 
   static bool is_any_open() noexcept;
 
@@ -20,16 +25,19 @@ class CmFile final : public File {
   CmFile& operator=(const CmFile&) = delete;
   ~CmFile() override;
 
+  // These return 0 or an errno value. `fd` is this channel's descriptor.
   int write(int fd, ConstBytes data) override;
+  int execute(int fd, const Command& command);
+  int migrate(const Command& command, const CmFile& from, int from_fd);
 
  private:
-  int get_event(int fd, ConstBytes command, size_t response_room);
-  int destroy_id(int fd, ConstBytes command, size_t response_room);
-  control::Message make_request(const control::CmCommand& request, ConstBytes command) const;
+  int get_event(int fd, const Command& command);
+  int destroy_id(int fd, const Command& command);
+  // `emptied_fd` is the descriptor of the request's `emptied_channel`.
+  int ask_daemon(const Command& command, const control::CmCommand& request,
+                 int emptied_fd) noexcept;
   control::Message exchange(uint32_t code, const control::Message& request);
-  bool answer_from_prefetched(uint32_t code, ConstBytes command, size_t response_room);
-  int execute(uint32_t code, ConstBytes command, size_t response_room,
-              bool yields_to_events = false) noexcept;
+  bool answer_from_prefetched(const Command& command);
 
   control::Client& daemon_;
   uint32_t channel_;

@@ -1,6 +1,10 @@
 // The calls that take any descriptor.
 
+#include <linux/close_range.h>
 #include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
 
 #include "provider/preload/shim.h"
 
@@ -10,7 +14,7 @@ namespace {
 
 // Null unless the descriptor is the provider's.
 const SoftrnicKernel* owner_of(int fd) {
-  const SoftrnicKernel* kernel = loaded_kernel.load(std::memory_order_acquire);
+  const SoftrnicKernel* kernel = kernel_if_loaded();
   return kernel != nullptr && kernel->owns(fd) ? kernel : nullptr;
 }
 
@@ -19,6 +23,35 @@ int disguise(int result, int fd, struct stat* status) {
   if (result == 0 && owner_of(fd) != nullptr && !kernel()->owns_socket(fd))
     status->st_mode = (status->st_mode & ~S_IFMT) | S_IFCHR;
   return result;
+}
+
+// False if the descriptor is one of the provider's private ones.
+bool may_close(int fd) {
+  const SoftrnicKernel* kernel = kernel_if_loaded();
+  if (kernel == nullptr || fd < 0) return true;
+  if (kernel->first_private(fd, fd) >= 0) return false;
+  kernel->closing(fd, fd);
+  return true;
+}
+
+// Calls close(first, last) for each stretch between the private descriptors.
+template <typename Close>
+int close_around_private(unsigned first, unsigned last, Close close) {
+  const SoftrnicKernel* kernel = kernel_if_loaded();
+  if (kernel == nullptr || first > last) return close(first, last);
+  kernel->closing(first, last);
+  while (first <= last) {
+    const int kept = kernel->first_private(first, last);
+    if (kept < 0) return close(first, last);
+    if (static_cast<unsigned>(kept) > first && close(first, kept - 1) != 0) return -1;
+    first = kept + 1;
+  }
+  return 0;
+}
+
+int refuse(int error) {
+  errno = error;
+  return -1;
 }
 
 }  // namespace
@@ -33,9 +66,24 @@ SHIM(ssize_t, write, int fd, const void* data, size_t size) {
   return (owner != nullptr ? owner->write : NEXT(write))(fd, data, size);
 }
 
-SHIM(int, close, int fd) {
-  if (const SoftrnicKernel* owner = owner_of(fd)) owner->closing(fd);
-  return NEXT(close)(fd);
+SHIM(int, close, int fd) { return may_close(fd) ? NEXT(close)(fd) : refuse(EBADF); }
+SHIM(int, dup2, int from, int to) {
+  return from == to || may_close(to) ? NEXT(dup2)(from, to) : refuse(EBUSY);
+}
+SHIM(int, dup3, int from, int to, int flags) {
+  return from == to || may_close(to) ? NEXT(dup3)(from, to, flags) : refuse(EBUSY);
+}
+SHIM(int, close_range, unsigned first, unsigned last, int flags) {
+  const auto close = [=](unsigned from, unsigned to) { return NEXT(close_range)(from, to, flags); };
+  if ((flags & CLOSE_RANGE_CLOEXEC) != 0) return close(first, last);
+  return close_around_private(first, last, close);
+}
+SHIM(void, closefrom, int first) {
+  close_around_private(std::max(first, 0), UINT_MAX, [](unsigned from, unsigned to) {
+    if (to == UINT_MAX) NEXT(closefrom)(static_cast<int>(from));
+    for (; to != UINT_MAX && from <= to; ++from) NEXT(close)(static_cast<int>(from));
+    return 0;
+  });
 }
 
 SHIM(int, fstat, int fd, struct stat* status) {
@@ -50,7 +98,8 @@ SHIM(int, __fxstat64, int, int fd, struct stat* status) { return shim_of_fstat64
 namespace {
 
 [[gnu::constructor]] void resolve_early() {
-  resolve(NEXT(read), NEXT(write), NEXT(close), NEXT(fstat), NEXT(fstat64));
+  resolve(NEXT(read), NEXT(write), NEXT(close), NEXT(dup2), NEXT(dup3), NEXT(close_range),
+          NEXT(closefrom), NEXT(fstat), NEXT(fstat64));
 }
 
 }  // namespace

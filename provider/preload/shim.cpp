@@ -20,7 +20,15 @@ const char* after(const char* path, const char* prefix) {
   return *path == '\0' || *path == '/' ? path : nullptr;
 }
 
-const SoftrnicKernel* load_provider() {
+cpu_set_t start_cpus;
+bool knows_start_cpus;
+
+[[gnu::constructor]] void note_start_cpus() {
+  knows_start_cpus = ::sched_getaffinity(0, sizeof start_cpus, &start_cpus) == 0;
+}
+
+[[gnu::noinline]] const SoftrnicKernel* load_provider() {
+  identify_allocator();
   Dl_info self{};
   ::dladdr(reinterpret_cast<void*>(&load_provider), &self);
   const char* slash = std::strrchr(self.dli_fname, '/');
@@ -30,7 +38,9 @@ const SoftrnicKernel* load_provider() {
 
   void* library = ::dlopen(path.data(), RTLD_NOW | RTLD_NODELETE);
   void* entry = library != nullptr ? ::dlsym(library, "softrnic_kernel") : nullptr;
-  if (entry != nullptr) return reinterpret_cast<decltype(&softrnic_kernel)>(entry)();
+  if (entry != nullptr)
+    return reinterpret_cast<decltype(&softrnic_kernel)>(entry)(knows_start_cpus ? &start_cpus
+                                                                                : nullptr);
   static std::atomic<bool> has_complained;
   if (!has_complained.exchange(true)) (void)std::fprintf(stderr, "softrnic: %s\n", ::dlerror());
   return nullptr;
@@ -77,7 +87,3 @@ const char* redirect(const char* path, PathBuffer& buffer) {
 
 // AddressSanitizer would refuse to start behind another preload. A program's own options still win.
 SHIM(const char*, __asan_default_options) { return "verify_asan_link_order=0"; }
-#ifndef SOFTRNIC_IS_SANITIZED
-// ThreadSanitizer sees our calls to libc but not our locks, and would take them for races.
-SHIM(const char*, __tsan_default_suppressions) { return "called_from_lib:libsoftrnic.so\n"; }
-#endif

@@ -16,8 +16,15 @@ namespace softrnic::shim {
 // Null until the provider library has been loaded.
 inline std::atomic<const SoftrnicKernel*> loaded_kernel;
 
+inline const SoftrnicKernel* kernel_if_loaded() {
+  return loaded_kernel.load(std::memory_order_acquire);
+}
+
 // Loads the provider library. Null, after a line on stderr, if it cannot.
 const SoftrnicKernel* kernel();
+
+// Finds out whose malloc the program uses. It comes before any memory is registered.
+void identify_allocator();
 
 bool is_rdma_path(const char* path);
 bool is_cm_node(const char* path);

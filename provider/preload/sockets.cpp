@@ -10,7 +10,7 @@ using namespace softrnic::shim;
 namespace {
 
 const SoftrnicKernel* owner_of(int fd) {
-  const SoftrnicKernel* kernel = loaded_kernel.load(std::memory_order_acquire);
+  const SoftrnicKernel* kernel = kernel_if_loaded();
   return kernel != nullptr && kernel->owns_socket(fd) ? kernel : nullptr;
 }
 

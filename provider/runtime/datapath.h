@@ -5,11 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "control/protocol.h"
-#include "dataplane/fault/capture.h"
-#include "dataplane/link/exclusive_port.h"
-#include "dataplane/link/ring/ring_link.h"
 #include "dataplane/queue/engine.h"
+#include "provider/runtime/attachment.h"
 
 namespace softrnic::provider {
 
@@ -17,28 +14,17 @@ namespace softrnic::provider {
 // It is used under the engine's lock.
 class Datapath {
  public:
-  // What the daemon has given a context. It outlives the datapath.
-  struct Attachment {
-    Attachment(const std::string& device, const control::AttachEngine::Reply& reply,
-               std::vector<Fd> fds);
-
-    link::FabricMemory memory;
-    link::RingLink rings;
-    Fd notices;
-    std::vector<Fd> udp_sockets;
-    link::Capture capture;
-    link::ExclusivePort* exclusive_port = nullptr;
-  };
-
-  static std::unique_ptr<Datapath> for_roce(const control::AttachEngine::Reply& identity,
-                                            Attachment& attachment, queue::Observer& observer);
-  static std::unique_ptr<Datapath> for_iwarp(const control::AttachEngine::Reply& identity,
-                                             Attachment& attachment, queue::Observer& observer);
+  // The arguments outlive the datapath.
+  static std::unique_ptr<Datapath> for_roce(Attachment& attachment, memory::KeyTable& keys,
+                                            queue::Observer& observer);
+  static std::unique_ptr<Datapath> for_iwarp(Attachment& attachment, memory::KeyTable& keys,
+                                             queue::Observer& observer);
 
   virtual ~Datapath() = default;
   virtual queue::Engine& engine() noexcept = 0;
+  virtual queue::Engine::Activity progress(Instant now) noexcept = 0;
 
-  // Appends what a sleeper must wait for, beside the doorbell.
+  // Appends what a sleeper must wait for, beside its wake-ups.
   virtual void add_waits(std::vector<pollfd>& waits) const = 0;
   // Whether packets that the engine has sent are still held here.
   virtual bool has_backlog() const noexcept { return false; }
@@ -56,8 +42,6 @@ class Datapath {
 
   // For a device that is gone: all QPs fail, and nothing is sent or received again.
   virtual void cut_off() noexcept = 0;
-  // For a forked child: closes its descriptors, and leaves the parent's connections as they are.
-  virtual void abandon() noexcept = 0;
 };
 
 }  // namespace softrnic::provider

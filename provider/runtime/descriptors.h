@@ -1,6 +1,7 @@
 #pragma once
 
-// The program's descriptors whose read() and write() the shim brings to us.
+// The program's descriptors whose read() and write() the shim brings to us. Any thread may call
+// these functions.
 
 #include <memory>
 
@@ -17,28 +18,30 @@ class File {
   virtual ~File() = default;
   virtual int read(int /*fd*/, Bytes /*data*/) { return EBADF; }
   virtual int write(int /*fd*/, ConstBytes /*data*/) { return EBADF; }
-  // If not, a forked child's copy of the descriptor fails, and leaves the parent's alone.
-  virtual bool survives_fork() const noexcept { return false; }
-  // In a forked child, for a file that does not survive: closes what the parent's end would wait
-  // for.
-  virtual void abandon() noexcept {}
+  // The program is closing the descriptor, and may reuse its number.
+  virtual void on_close() noexcept {}
 };
 
 namespace descriptors {
 
-// The shim brings us the socket calls too only for a socket.
-enum class Kind : uint8_t { kDevice, kSocket };
+// The shim brings us the socket calls too only for a netlink socket.
+enum class Kind : uint8_t { kChannel, kUverbs, kNetlink };
 
-// Returns the descriptor, which is now the program's to close.
-int add(Fd fd, std::shared_ptr<File> file, Kind kind = Kind::kDevice);
-// Cheap, and safe in a signal handler for a descriptor that is not ours.
+// Makes a file of one kind. A forked child uses it for each such descriptor that it has inherited.
+using MakeFile = std::shared_ptr<File> (*)();
+
+// These return the descriptor, which is now the program's to close. A forked child's copy of a
+// channel fails, and leaves the parent's alone.
+int add(Fd fd, std::shared_ptr<File> channel);
+int add(Fd fd, Kind kind, MakeFile make);
+
+// These two take no lock and touch no heap.
 bool owns(int fd) noexcept;
 bool owns_socket(int fd) noexcept;
+// Null if there is none.
 std::shared_ptr<File> find(int fd) noexcept;
-void remove(int fd) noexcept;
-
-void before_fork() noexcept;
-void after_fork(bool is_child) noexcept;
+// For the descriptors from `first` to `last`. It touches no heap unless this process has added one.
+void remove(unsigned first, unsigned last) noexcept;
 
 }  // namespace descriptors
 }  // namespace softrnic::provider

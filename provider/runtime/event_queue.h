@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/event_token.h"
+#include "base/scheduling.h"
 #include "provider/runtime/descriptors.h"
 
 namespace softrnic::provider {
@@ -21,23 +22,28 @@ struct EventSource {
   // How many the program has read, and so must acknowledge before the object can go.
   uint32_t completion_events = 0;
   uint32_t async_events = 0;
+  // How many still wait in their queues.
+  uint32_t unread_completion_events = 0;
+  uint32_t unread_async_events = 0;
 };
 
-// A completion channel, or the async events of a context.
+// A completion channel, or the async events of a context. Any thread may call it.
 class EventQueue final : public File {
  public:
   enum class Kind : uint8_t { kCompletions, kAsync };
 
   explicit EventQueue(Kind kind) : kind_(kind) {}
 
-  Fd make_reader() const { return token_.make_reader(); }
+  // Takes the program's descriptor, which comes from make_token_socket().
+  void signal_on(int socket) noexcept;
 
   void push(EventSource& source, ibv_event_type type = {}) noexcept;
   void push_port_event(ibv_event_type type, uint8_t port) noexcept;
   // Afterwards the source's counts are final.
-  void withdraw(const EventSource& source) noexcept;
+  void withdraw(EventSource& source) noexcept;
 
   int read(int fd, Bytes data) override;
+  void on_close() noexcept override;
 
  private:
   struct Event {
@@ -47,25 +53,31 @@ class EventQueue final : public File {
   };
 
   void add(const Event& event) noexcept;
-  bool pop(Bytes data) noexcept;
+  bool pop(int fd, Bytes data) noexcept;
+  void add_token() noexcept;
+  // False also if the program has closed it by a raw system call.
+  bool has_socket() const noexcept { return socket_ >= 0 && inode_of(socket_) == inode_; }
+  uint32_t& unread_of(EventSource& source) const noexcept {
+    return kind_ == Kind::kAsync ? source.unread_async_events : source.unread_completion_events;
+  }
 
   Kind kind_;
   std::mutex mutex_;
   std::deque<Event> events_;
-  EventToken token_;
+  EventTokens tokens_;
+  int socket_ = -1;
+  ino_t inode_ = 0;
 };
 
 // Waits until the program has acknowledged that many events of a CQ, QP or SRQ.
 template <typename Object>
 void wait_for_acks(Object& object, const uint32_t& acknowledged, uint32_t delivered) noexcept {
-  int cancellation = 0;
-  ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  const Uncancellable uncancellable;
   ::pthread_mutex_lock(&object.mutex);
   while (static_cast<int32_t>(delivered - acknowledged) > 0) {
     ::pthread_cond_wait(&object.cond, &object.mutex);
   }
   ::pthread_mutex_unlock(&object.mutex);
-  ::pthread_setcancelstate(cancellation, nullptr);
 }
 
 }  // namespace softrnic::provider

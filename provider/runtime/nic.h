@@ -1,28 +1,25 @@
 #pragma once
 
-#include <map>
-#include <optional>
-
-#include "control/client.h"
+#include "base/process_local.h"
 #include "provider/check/misuse.h"
-#include "provider/runtime/event_queue.h"
-#include "provider/runtime/progress.h"
+#include "provider/runtime/engine_set.h"
 
 namespace softrnic::provider {
 
 using control::Limits;
 
-// The working part of a verbs context: a slot in the fabric, its links, and an engine that runs.
-class Nic final : private queue::Observer {
+// The working part of a verbs context in one process: what the device is, its keys, and its
+// engines. Any thread may call it.
+class Nic {
  public:
   explicit Nic(const std::string& device_name);
-  Nic(const Nic&) = delete;
-  Nic& operator=(const Nic&) = delete;
-  ~Nic() override;
 
-  const control::AttachEngine::Reply& identity() const noexcept { return identity_; }
-  const std::shared_ptr<EventQueue>& async_events() const noexcept { return async_events_; }
-  Progress& progress() noexcept { return *progress_; }
+  const Attachment::Identity& identity() const noexcept { return engines_.first().identity(); }
+  const wire::TransportTraits& traits() const noexcept {
+    return wire::traits_of(identity().transport);
+  }
+  const std::shared_ptr<EventQueue>& async_events() const noexcept { return commons_.async_events; }
+  EngineSet& engines() noexcept { return engines_; }
 
   bool is_strict() const noexcept { return is_strict_; }
   // Throws unless the device's profile allows so much, or has that feature.
@@ -30,46 +27,44 @@ class Nic final : private queue::Observer {
   // Throws ENOMEM if a fault with that action hits this call.
   void fail_on_demand(link::FaultRule::Action action) const;
 
-  // Runs action(engine) under the engine's lock. Throws in an orphan.
+  // These run action(engine) under one engine's lock, and action(keys) under the locks of all. They
+  // throw as require_usable() does.
   template <typename Action>
-  decltype(auto) with_engine(Action action) {
-    require_own();
-    const std::lock_guard lock(*progress_);
-    return action(datapath_->engine());
+  decltype(auto) with_engine(EngineHost& host, Action action) {
+    require_usable();
+    const std::lock_guard lock(host);
+    return action(host.engine());
+  }
+  template <typename Action>
+  decltype(auto) with_all_engines(Action action) {
+    require_usable();
+    const std::lock_guard lock(engines_);
+    return action(commons_.keys);
   }
 
-  // Takes a QP to RTS on an iWARP connection.
-  void connect_qp(const control::StreamOffer& offer, Fd socket);
+  // These two keep the context within max_qp. The second needs the engine's lock.
+  queue::WorkQueues& create_qp(EngineHost& host, const queue::QpConfig& config);
+  void destroy_qp(queue::Engine& engine, queue::WorkQueues& qp);
 
   // These ask the daemon.
   control::QueryPort::Reply query_port(uint8_t port);
   queue::Route resolve(const ibv_ah_attr& address);
-  void set_membership(const wire::Gid& group, bool is_member);
+  void set_membership(const EngineHost& host, const wire::Gid& group, bool is_member);
 
   // A forked child's copy is an orphan: the connections are its parent's, and it has no thread.
   // Its objects can be destroyed, and fail in all else.
-  bool is_orphan() const noexcept { return is_orphan_; }
-  void require_own() const;
-  void become_orphan() noexcept;
+  bool is_orphan() const noexcept {
+    return fork_depth_ != fork_depth.load(std::memory_order_relaxed);
+  }
+  // Throws in an orphan, and in a signal handler that would wait for the verb it has interrupted.
+  void require_usable() const;
 
  private:
-  Nic(control::Client& daemon, const std::string& device_name, control::Message attachment);
-
-  void on_completion_event(void* owner) noexcept override;
-  void on_async_event(ibv_event_type type, void* owner) noexcept override;
-  void on_first_packet(uint32_t qp_number) noexcept override;
-  bool on_notice() noexcept;
-  void list_qps(const Fd& asker);
-
-  bool is_orphan_ = false;
-  bool is_strict_ = watch::is_strict();
-  std::atomic<bool> is_fatal_ = false;
-  control::Client& daemon_;
-  control::AttachEngine::Reply identity_;
-  std::shared_ptr<EventQueue> async_events_;
-  std::unique_ptr<Datapath::Attachment> attachment_;
-  std::unique_ptr<Datapath> datapath_;
-  std::unique_ptr<Progress> progress_;
+  EngineCommons commons_;  // First, so that leak checkers find the Nic through its engines.
+  uint32_t fork_depth_ = fork_depth;
+  bool is_strict_ = checker::is_strict();
+  EngineSet engines_{commons_};
+  std::atomic<uint32_t> qp_count_ = 0;
 };
 
 }  // namespace softrnic::provider

@@ -1,18 +1,23 @@
 #include "provider/runtime/process.h"
 
 #include <dlfcn.h>
+
 #include <algorithm>
+#include <ranges>
 
 #include "base/library.h"
-#include "base/log.h"
+#include "base/process_local.h"
 #include "control/installation.h"
 #include "control/words.h"
-#include "provider/check/objects.h"
-#include "provider/runtime/descriptors.h"
-#include "provider/runtime/nic.h"
+#include "provider/runtime/boundary.h"
+#include "provider/runtime/engine_host.h"
+#include "provider/runtime/last_thread.h"
+#include "provider/runtime/lifecycle.h"
 
 namespace softrnic::provider {
 namespace {
+
+ProcessLocal<Process> this_process;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -25,55 +30,29 @@ control::Installation installation() {
   return control::Installation::of_library(library.dli_fname);
 }
 
-// Joining uses calls that are cancellation points, under a lock.
-class Uncancellable {
- public:
-  Uncancellable() { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
-  Uncancellable(const Uncancellable&) = delete;
-  Uncancellable& operator=(const Uncancellable&) = delete;
-  ~Uncancellable() { ::pthread_setcancelstate(before_, nullptr); }
-
- private:
-  int before_ = 0;
-};
+bool is_same_file(const Fd& one, const Fd& other) {
+  struct stat first{};
+  struct stat second{};
+  return ::syscall(SYS_fstat, one.get(), &first) == 0 &&
+         ::syscall(SYS_fstat, other.get(), &second) == 0 && first.st_ino == second.st_ino &&
+         first.st_dev == second.st_dev;
+}
 
 }  // namespace
 
-// Never destroyed: the program's threads go on calling while it exits.
-Process& Process::get() {
-  static auto* const instance = new Process;
-  return *instance;
-}
-
-Process::Process() {
-  ::pthread_atfork([] { get().before_fork(); }, [] { get().after_fork(false); },
-                   [] { get().after_fork(true); });
-  // A program that polls memory can see a WRITE land, and exit, before its ACK has left.
-  (void)std::atexit([] {
-    get().drain_all();
-    if (watch::is_strict()) watch::objects::list_leftovers();
-    if (link::ExclusivePort* port = get().port_) port->close();
-    sweep_fabric();
-  });
-}
+Process& Process::get() { return *this_process; }
+Process* Process::find() noexcept { return this_process.find(); }
 
 control::Client& Process::daemon() {
   const std::lock_guard lock(daemon_mutex_);
-  if (!is_connected_ || clients_.back()->has_lost_daemon()) {
+  if (clients_.empty() || clients_.back()->has_lost_daemon()) {
     const Uncancellable uncancellable;
     const control::FabricDirectory directory(variable(control::kFabricVariable));
     clients_.push_back(control::Client::join(
         directory, variable(control::kDevicesVariable), installation().command(),
         control::to_number(variable(control::kRunVariable)).value_or(0)));
-    is_connected_ = true;
   }
   return *clients_.back();
-}
-
-void Process::sweep_fabric() noexcept try {
-  control::FabricDirectory(variable(control::kFabricVariable)).sweep();
-} catch (const std::exception& error) {
-  log::info("{}", error.what());
 }
 
 const char* Process::root() noexcept try {
@@ -82,6 +61,14 @@ const char* Process::root() noexcept try {
   const std::lock_guard lock(daemon_mutex_);
   if (!std::exchange(has_complained_, true)) log::error("{}", error.what());
   return nullptr;
+}
+
+std::shared_ptr<const link::FabricMemory> Process::map_fabric(Fd file) {
+  const std::lock_guard lock(memory_mutex_);
+  auto memory = memory_.lock();
+  if (!memory || !is_same_file(memory->file(), file))
+    memory_ = memory = std::make_shared<const link::FabricMemory>(std::move(file));
+  return memory;
 }
 
 link::ExclusivePort& Process::take_port(const std::string& device) {
@@ -93,59 +80,59 @@ link::ExclusivePort& Process::take_port(const std::string& device) {
   const Uncancellable uncancellable;
   auto reply =
       daemon().exchange(control::Message::of(control::TakePort{}, control::bytes_of_text(device)));
-  port_ = load_function<decltype(softrnic_open_exclusive_port)>(
-      installation().pump_library(), "softrnic_open_exclusive_port")(reply.fds.at(0).release(),
-                                                                     daemon().root().c_str());
+  auto& open_port = load_function<decltype(softrnic_open_exclusive_port)>(
+      installation().pump_library(), "softrnic_open_exclusive_port");
+  port_ =
+      open_port(reply.fds.at(0).release(), daemon().root().c_str(), start_cpus, private_fd_set());
   port_device_ = device;
+  last_thread::note_user();
   return *port_;
 }
 
-void Process::add(Nic& nic) {
-  const std::lock_guard lock(nics_mutex_);
-  nics_.push_back(&nic);
+void Process::add(EngineHost& engine) {
+  last_thread::note_user();
+  const std::lock_guard lock(engines_mutex_);
+  engines_.push_back(&engine);
 }
 
-void Process::remove(Nic& nic) noexcept {
-  const std::lock_guard lock(nics_mutex_);
-  std::erase(nics_, &nic);
+void Process::remove(EngineHost& engine) noexcept {
+  const std::lock_guard lock(engines_mutex_);
+  std::erase(engines_, &engine);
 }
 
 void Process::connect_qp(const control::StreamOffer& offer, Fd socket) {
-  const std::lock_guard lock(nics_mutex_);
-  const auto nic = std::ranges::find(nics_, wire::Qpn(offer.qp_number).slot(),
-                                     [](const Nic* each) { return each->identity().slot; });
-  if (nic == nics_.end()) fail(EINVAL, "this process has no QP {:#x}", offer.qp_number);
-  (*nic)->connect_qp(offer, std::move(socket));
-}
-
-void Process::drain_all() noexcept {
-  const std::lock_guard lock(nics_mutex_);
-  for (Nic* nic : nics_) nic->progress().drain();
-}
-
-void Process::before_fork() noexcept {
-  daemon_mutex_.lock();
-  nics_mutex_.lock();
-  for (Nic* nic : nics_) nic->progress().lock();
-  descriptors::before_fork();
-}
-
-void Process::after_fork(bool is_child) noexcept {
-  descriptors::after_fork(is_child);
-  for (Nic* nic : nics_) {
-    if (is_child) {
-      nic->become_orphan();
-    } else {
-      nic->progress().unlock();
-    }
+  const std::lock_guard lock(engines_mutex_);
+  for (EngineHost* engine : std::views::reverse(engines_)) {
+    if (engine->fabric().slot_of(wire::Qpn(offer.qp_number)) != engine->identity().slot) continue;
+    const std::lock_guard engine_lock(*engine);
+    return engine->datapath().connect_qp(offer, std::move(socket));
   }
-  if (is_child) {
-    nics_.clear();
-    port_ = nullptr;
-    if (std::exchange(is_connected_, false)) clients_.back()->abandon();
+  fail(EINVAL, "this process has no QP {:#x}", offer.qp_number);
+}
+
+void Process::drain_engines() noexcept {
+  if (NoWait::is_active()) return;
+  const std::lock_guard lock(engines_mutex_);
+  for (EngineHost* engine : engines_) engine->drain();
+}
+
+void Process::wind_down(Instant give_up) noexcept {
+  if (const auto lock = lock_until(engines_mutex_, give_up)) {
+    for (EngineHost* engine : engines_) engine->drain(give_up);
   }
-  nics_mutex_.unlock();
-  daemon_mutex_.unlock();
+  if (link::ExclusivePort* port = port_) port->close();
+
+  // A daemon that was killed has left its folder behind.
+  const auto lock = lock_until(daemon_mutex_, give_up);
+  if (!lock || (clients_.size() == 1 && !clients_.back()->finds_daemon_gone())) return;
+  const auto sweep = [] { control::FabricDirectory(variable(control::kFabricVariable)).sweep(); };
+  status_of("exit", sweep, Failure::kQuiet);
+}
+
+void Process::stop_threads(Instant give_up) noexcept {
+  if (const auto lock = lock_until(engines_mutex_, give_up)) {
+    for (EngineHost* engine : engines_) engine->stop_thread(give_up);
+  }
 }
 
 }  // namespace softrnic::provider

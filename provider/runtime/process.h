@@ -6,48 +6,56 @@
 
 #include "control/client.h"
 #include "dataplane/link/exclusive_port.h"
+#include "dataplane/link/ring/fabric_memory.h"
 
 namespace softrnic::provider {
 
-class Nic;
+class EngineHost;
 
-// What all contexts of this process share: the way to the daemon, and the care of fork and exit.
+// What all contexts of this process share. A forked child gets a new one. Any thread may call it.
 class Process {
  public:
   static Process& get();
+  // Null if this process has not used RDMA.
+  static Process* find() noexcept;
 
-  // Joins the fabric on first use, and again in a forked child. Throws if it cannot.
+  // Joins the fabric on first use. Throws if it cannot.
   control::Client& daemon();
   // The folder that stands in for / in RDMA paths. Null, after a line in the log, on failure.
   const char* root() noexcept;
 
+  // Engines of one fabric share one mapping of its memory.
+  std::shared_ptr<const link::FabricMemory> map_fabric(Fd file);
   // Starts the port of an exclusive device in this process, where it stays until exit.
   link::ExclusivePort& take_port(const std::string& device);
 
-  void add(Nic& nic);
-  void remove(Nic& nic) noexcept;
-  // Gives an iWARP connection to the context that has its QP.
+  void add(EngineHost& engine);
+  void remove(EngineHost& engine) noexcept;
+  // Gives an iWARP connection to the engine that has its QP.
   void connect_qp(const control::StreamOffer& offer, Fd socket);
   // Takes in all packets that have arrived, and sends the ACKs that are due.
-  void drain_all() noexcept;
+  void drain_engines() noexcept;
+
+  // These two are for exit(), which may come from a signal handler. So they wait for a lock only
+  // until `give_up`, and then leave that part undone.
+  void wind_down(Instant give_up) noexcept;
+  void stop_threads(Instant give_up) noexcept;
 
  private:
-  static void sweep_fabric() noexcept;
-  Process();
-
-  void before_fork() noexcept;
-  void after_fork(bool is_child) noexcept;
-
   std::mutex daemon_mutex_;
-  // The last is current. Earlier ones are closed, but threads may still refer to them.
+  // The last is current. Earlier ones have lost their daemon, but threads may still refer to them.
   std::vector<std::unique_ptr<control::Client>> clients_;
-  bool is_connected_ = false;
   bool has_complained_ = false;
+
+  std::mutex memory_mutex_;
+  std::weak_ptr<const link::FabricMemory> memory_;
+
   std::mutex port_mutex_;
   std::string port_device_;
   std::atomic<link::ExclusivePort*> port_ = nullptr;
-  std::mutex nics_mutex_;
-  std::vector<Nic*> nics_;
+
+  std::mutex engines_mutex_;
+  std::vector<EngineHost*> engines_;
 };
 
 }  // namespace softrnic::provider

@@ -1,4 +1,5 @@
 #include <algorithm>
+
 #include "dataplane/fault/fault_capture_link.h"
 #include "dataplane/link/device/device_link.h"
 #include "dataplane/roce/engine.h"
@@ -8,49 +9,59 @@
 namespace softrnic::provider {
 namespace {
 
-link::FaultCaptureLink::Config fault_link_config(const control::AttachEngine::Reply& identity,
-                                                 link::Capture& capture) {
-  link::FaultCaptureLink::Config config{identity.run, identity.device, watch::is_strict()};
-  if (capture) config.capture_of = [&capture](wire::RunId) { return &capture; };
+link::FaultCaptureLink::Config fault_link_config(Attachment& attachment) {
+  link::FaultCaptureLink::Config config{attachment.identity.run, attachment.identity.device,
+                                        checker::is_strict()};
+  if (attachment.capture) config.capture_of = [&](link::RunId) { return &attachment.capture; };
   return config;
 }
 
 class RoceDatapath final : public Datapath {
  public:
-  RoceDatapath(const control::AttachEngine::Reply& identity, Attachment& attachment,
-               queue::Observer& observer)
-      : link_(attachment.rings, identity.device, attachment.rings.counters()),
-        fault_link_(link_, attachment.memory.faults(),
-                    fault_link_config(identity, attachment.capture)),
-        engine_(identity.slot, fault_link_, attachment.rings.counters(), observer,
-                unpredictable_seed()) {
+  RoceDatapath(Attachment& attachment, memory::KeyTable& keys, queue::Observer& observer)
+      : link_(attachment.rings, attachment.identity.device, attachment.rings.counters()),
+        fault_link_(link_, attachment.memory->faults(), fault_link_config(attachment)),
+        engine_(attachment.identity.qp_range, fault_link_, attachment.rings.counters(), observer,
+                unpredictable_seed(), &keys) {
     if (attachment.exclusive_port != nullptr) {
       link_.add_exclusive_port(attachment.exclusive_port->make_link());
       return;
     }
     auto socket = attachment.udp_sockets.begin();
-    for (const auto& pumps : std::span(identity.pumps).first(identity.port_count)) {
+    for (uint8_t port = 1; port <= attachment.identity.port_count; ++port) {
+      const auto& pumps = attachment.identity.pumps[port - 1];
       if (pumps.front() != 0) {
-        link_.add_dpdk_port({pumps.begin(), std::ranges::find(pumps, 0)});
+        link_.set_dpdk_port(port, {pumps.begin(), std::ranges::find(pumps, 0)});
       } else if (socket != attachment.udp_sockets.end()) {
-        link_.add_udp_port(std::move(*socket++));
+        link_.add_udp_port(port, std::move(*socket++));
       }
     }
   }
 
   queue::Engine& engine() noexcept override { return engine_; }
-  void add_waits(std::vector<pollfd>& waits) const override { link_.add_waits(waits); }
-  bool has_backlog() const noexcept override { return link_.has_backlog() || link_.holds_ack(); }
+  queue::Engine::Activity progress(Instant now) noexcept override { return engine_.progress(now); }
+
+  void add_waits(std::vector<pollfd>& waits) const override {
+    if (const link::UdpLink* udp = link_.udp()) udp->add_waits(waits);
+  }
+  bool has_backlog() const noexcept override {
+    const link::UdpLink* udp = link_.udp();
+    return udp != nullptr && (udp->has_backlog() || udp->holds_ack());
+  }
   Instant next_deadline() const noexcept override { return fault_link_.next_deadline(); }
-  void release_held() noexcept override { fault_link_.release(kNever); }
-  void let_ack_wait() noexcept override { link_.let_ack_wait(); }
+  void release_held() noexcept override {
+    fault_link_.release(kNever);
+    fault_link_.flush();
+  }
+  void let_ack_wait() noexcept override {
+    if (link::UdpLink* udp = link_.udp()) udp->let_ack_wait();
+  }
 
   void cut_off() noexcept override {
     engine_.fail_all(Clock::now());
     link_.cut_off();
     fault_link_.discard_held();
   }
-  void abandon() noexcept override { link_.cut_off(); }
 
  private:
   link::DeviceLink link_;
@@ -60,9 +71,9 @@ class RoceDatapath final : public Datapath {
 
 }  // namespace
 
-std::unique_ptr<Datapath> Datapath::for_roce(const control::AttachEngine::Reply& identity,
-                                             Attachment& attachment, queue::Observer& observer) {
-  return std::make_unique<RoceDatapath>(identity, attachment, observer);
+std::unique_ptr<Datapath> Datapath::for_roce(Attachment& attachment, memory::KeyTable& keys,
+                                             queue::Observer& observer) {
+  return std::make_unique<RoceDatapath>(attachment, keys, observer);
 }
 
 }  // namespace softrnic::provider

@@ -14,9 +14,11 @@ namespace {
 
 // For objects that only memory limits.
 constexpr int kPlenty = 1 << 24;
+constexpr int kMostInGroups = 16'384;
 
 ibv_device_attr basic_attributes(const control::AttachEngine::Reply& identity) {
-  constexpr int kQps = (wire::kSlots - 2) * queue::Engine::kMaxQps;
+  constexpr int kQps = kMaxQps;
+  const wire::TransportTraits& traits = wire::traits_of(identity.transport);
   ibv_device_attr device{
       .node_guid = htobe64(identity.guid),
       .sys_image_guid = htobe64(identity.guid),
@@ -41,8 +43,8 @@ ibv_device_attr basic_attributes(const control::AttachEngine::Reply& identity) {
       .max_qp_init_rd_atom = kMaxReadDepth,
       .atomic_cap = IBV_ATOMIC_GLOB,
       .max_mw = kMaxKeys,
-      .max_mcast_grp = queue::Engine::kMaxQps,
-      .max_mcast_qp_attach = queue::Engine::kMaxQps,
+      .max_mcast_grp = kMostInGroups,
+      .max_mcast_qp_attach = kMostInGroups,
       .max_total_mcast_qp_attach = kPlenty,
       .max_ah = kPlenty,
       .max_srq = kPlenty - 1,
@@ -52,8 +54,9 @@ ibv_device_attr basic_attributes(const control::AttachEngine::Reply& identity) {
       .local_ca_ack_delay = 15,
       .phys_port_cnt = identity.port_count};
   std::string_view(control::kFirmwareVersion).copy(device.fw_ver, sizeof device.fw_ver - 1);
-  if (identity.is_iwarp) {
-    device.device_cap_flags &= ~(IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC);
+  if (!traits.has_rnr_nak) device.device_cap_flags &= ~IBV_DEVICE_RC_RNR_NAK_GEN;
+  if (!traits.has_xrc) device.device_cap_flags &= ~IBV_DEVICE_XRC;
+  if (!traits.has_datagrams) {
     device.max_mcast_grp = device.max_mcast_qp_attach = device.max_total_mcast_qp_attach = 0;
     device.max_ah = 0;
   }
@@ -67,15 +70,16 @@ ibv_device_attr_ex extended_attributes(const control::AttachEngine::Reply& ident
   constexpr uint32_t kReliable = kUnreliable | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
   constexpr uint64_t kNanosecondClockInKhz = 1'000'000;
   const ibv_device_attr basic = basic_attributes(identity);
-  const auto on_roce = [&](uint32_t support) { return identity.is_iwarp ? 0 : support; };
+  const wire::TransportTraits& traits = wire::traits_of(identity.transport);
   return {.orig_attr = basic,
           .odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
-                       {kReliable, on_roce(kUnreliable), on_roce(kDatagram)}},
+                       {kReliable, traits.has_datagrams ? kUnreliable : 0,
+                        traits.has_datagrams ? kDatagram : 0}},
           .completion_timestamp_mask = INT64_MAX,
           .hca_core_clock = kNanosecondClockInKhz,
           .device_cap_flags_ex = basic.device_cap_flags,
           .max_dm_size = Context::kDeviceMemorySize,
-          .xrc_odp_caps = on_roce(kReliable),
+          .xrc_odp_caps = traits.has_xrc ? kReliable : 0,
           .phys_port_cnt_ex = identity.port_count};
 }
 
@@ -125,21 +129,21 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attributes) 
   constexpr uint8_t kPhysicalDisabled = 3;
   const auto query = [&] {
     Nic& nic = Context::of(context).nic();
-    const bool is_iwarp = nic.identity().is_iwarp;
     const auto port = nic.query_port(number);
-    *attributes = {.state = port.is_active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
-                   .max_mtu = IBV_MTU_4096,
-                   .active_mtu = static_cast<ibv_mtu>(port.mtu),
-                   .gid_tbl_len = port.gid_table_size,
-                   .port_cap_flags = control::port_capabilities(is_iwarp),
-                   .max_msg_sz = kMaxMessageSize,
-                   .pkey_tbl_len = 1,
-                   .max_vl_num = 1,
-                   .active_width = control::kWidthCode,
-                   .active_speed = control::kSpeedCode,
-                   .phys_state = port.is_active ? kPhysicalLinkUp : kPhysicalDisabled,
-                   .link_layer = IBV_LINK_LAYER_ETHERNET,
-                   .flags = static_cast<uint8_t>(is_iwarp ? 0 : IBV_QPF_GRH_REQUIRED)};
+    *attributes = {
+        .state = port.is_active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+        .max_mtu = IBV_MTU_4096,
+        .active_mtu = static_cast<ibv_mtu>(port.mtu),
+        .gid_tbl_len = port.gid_table_size,
+        .port_cap_flags = control::port_capabilities(nic.traits()),
+        .max_msg_sz = kMaxMessageSize,
+        .pkey_tbl_len = 1,
+        .max_vl_num = 1,
+        .active_width = control::kWidthCode,
+        .active_speed = control::kSpeedCode,
+        .phys_state = port.is_active ? kPhysicalLinkUp : kPhysicalDisabled,
+        .link_layer = IBV_LINK_LAYER_ETHERNET,
+        .flags = static_cast<uint8_t>(nic.traits().has_ip_gids ? IBV_QPF_GRH_REQUIRED : 0)};
   };
   return status_of("ibv_query_port", query, Failure::kQuiet);
 }
@@ -152,24 +156,32 @@ int query_clock(ibv_context* /*context*/, ibv_values_ex* values) noexcept {
 }
 
 void free_context(ibv_context* context) noexcept {
-  delete &Context::of(context);
-  abi::destroy_context(context);
+  status_of("ibv_close_device", [&] {
+    delete &Context::of(context);
+    abi::destroy_context(context);
+  });
 }
 
 }  // namespace
 
 Context::Context(ibv_context* verbs) : verbs_(verbs) {
-  verbs->num_comp_vectors = 1;
+  verbs->num_comp_vectors = static_cast<int>(EngineSet::vector_count());
   attach();
 }
 
+// A signal handler that closes the device cannot wait for the verb that it has interrupted.
 Context::~Context() {
-  if (const Nic* nic = nic_; !nic->is_orphan()) delete nic;
+  if (const Nic* nic = nic_; !nic->is_orphan() && !NoWait::is_active()) delete nic;
+}
+
+std::mutex& Context::mutex() {
+  static ProcessLocal<std::mutex> instance;
+  return *instance;
 }
 
 Nic& Context::nic() {
   if (nic_.load()->is_orphan()) {
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(mutex());
     if (nic_.load()->is_orphan()) attach();
   }
   return *nic_;
@@ -177,22 +189,23 @@ Nic& Context::nic() {
 
 void Context::attach() {
   auto nic = std::make_unique<Nic>(verbs_->device->name);
-  Fd events = nic->async_events()->make_reader();
+  Fd events = make_token_socket();
   if (const int inherited = verbs_->async_fd; inherited >= 0) {  // The program knows its number.
     ::fcntl(events.get(), F_SETFL, ::fcntl(inherited, F_GETFL));
     events.reset(check(::dup3(events.get(), inherited, O_CLOEXEC), "renew async_fd"));
   }
   verbs_->async_fd = descriptors::add(std::move(events), nic->async_events());
+  nic->async_events()->signal_on(verbs_->async_fd);
   xrc_domains.clear();
-  if (watch::keeps_memory() || nic->identity().limits != Limits()) watch::is_on = true;
+  if (checker::keeps_memory() || nic->identity().limits != Limits()) checker::is_on = true;
   nic_ = nic.release();
 }
 
 void add_context_ops(abi::OpsTable& ops) {
   const verbs_context& field = ops.fields();
-  watch::add<query_device>(ops, field.query_device_ex, "query_device");
-  watch::add<query_port>(ops, field.query_device_ex, "query_port", +2);  // After query_ece.
-  watch::add<query_clock>(ops, field.query_rt_values, "query_clock");
+  checker::add<query_device>(ops, field.query_device_ex, "query_device");
+  checker::add<query_port>(ops, field.query_device_ex, "query_port", +2);  // After query_ece.
+  checker::add<query_clock>(ops, field.query_rt_values, "query_clock");
   ops.set(field.free_dm, free_context, -1);
 }
 

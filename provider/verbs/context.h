@@ -2,6 +2,8 @@
 
 #include <sys/types.h>
 
+#include <map>
+
 #include "provider/runtime/nic.h"
 #include "provider/verbs/rdma_core_abi.h"
 
@@ -28,7 +30,8 @@ class Context {
   // For a PD, an SRQ or device memory. Never 0.
   uint32_t new_handle() noexcept { return ++last_handle_; }
 
-  std::mutex mutex;  // Guards the next two, and orders joining and leaving groups.
+  // One for all contexts. It guards the next two, and orders joining and leaving groups.
+  static std::mutex& mutex();
   std::map<std::pair<dev_t, ino_t>, std::weak_ptr<XrcShare>> xrc_domains;
   size_t device_memory_used = 0;
 

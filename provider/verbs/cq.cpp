@@ -21,28 +21,37 @@ uint32_t flags_of(const ibv_cq_init_attr_ex& attributes) {
   return (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attributes.flags : 0;
 }
 
-// The engine runs only when the CQ has nothing to give. Returns -1 in a forked child.
+void check_vector(uint32_t vector) {
+  if (vector < EngineSet::vector_count()) return;
+  fail(EINVAL, "there is no completion vector {}: the device has one for each CPU, from 0 to {}",
+       static_cast<int>(vector), EngineSet::vector_count() - 1);
+}
+
+// The engines run only when the CQ has nothing to give. Returns -1 in a forked child.
 template <typename Take>
 int poll(Cq& cq, size_t limit, Take take) {
   if (cq.nic.is_orphan()) return -1;
   if (const size_t count = cq.queue.poll(limit, take); count > 0) return static_cast<int>(count);
-  cq.nic.progress().on_empty_poll();
+  if (cq.engines.first() == nullptr) cq.nic.engines().first().on_empty_poll();
+  cq.engines.for_each([](EngineHost& engine) { engine.on_empty_poll(); });
   return static_cast<int>(cq.queue.poll(limit, take));
 }
 
 int poll_cq(ibv_cq* verbs, int limit, ibv_wc* out) noexcept {
+  const DataPathCall call;
   Cq& cq = *Cq::of(verbs);
   const int count = poll(cq, std::max(limit, 0),
                          [next = out](const Completion& entry) mutable { *next++ = entry.wc; });
-  for (int i = 0; i < count && cq.nic.is_strict(); ++i) watch::requests::on_polled(out[i]);
+  for (int i = 0; i < count && cq.nic.is_strict(); ++i) checker::requests::on_polled(out[i]);
   return count;
 }
 
 int next_poll(ibv_cq_ex* verbs) noexcept {
+  const DataPathCall call;
   Cq& cq = *Cq::of(verbs);
   const int count = poll(cq, 1, [&cq](const Completion& entry) { cq.current = entry; });
   if (count <= 0) return count == 0 ? ENOENT : EPERM;
-  if (cq.nic.is_strict()) watch::requests::on_polled(cq.current.wc);
+  if (cq.nic.is_strict()) checker::requests::on_polled(cq.current.wc);
   cq.status = cq.current.wc.status;
   cq.wr_id = cq.current.wc.wr_id;
   return 0;
@@ -85,6 +94,8 @@ void add_extended_interface(ibv_cq_ex& cq) {
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) noexcept {
+  if (status_of("ibv_create_cq", [&] { check_vector(attributes->comp_vector); }) != 0)
+    return nullptr;
   const auto make = [&] {
     constexpr uint64_t kFields = uint64_t{IBV_WC_STANDARD_FLAGS} |
                                  IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
@@ -94,7 +105,6 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) n
                   "comp_mask");
     require_known(flags_of(*attributes),
                   IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN, "flag");
-    if (attributes->comp_vector != 0) fail(EINVAL, "the only completion vector is 0");
     Context::of(context).nic().require(Limits::kCqDepth, attributes->cqe);
     return new Cq(context, *attributes);
   };
@@ -109,18 +119,19 @@ ibv_cq* create_cq(ibv_context* context, int depth, ibv_comp_channel* channel, in
 }
 
 int req_notify_cq(ibv_cq* verbs, int solicited_only) noexcept {
+  const DataPathCall call;
   Cq& cq = *Cq::of(verbs);
   if (cq.nic.is_orphan()) return EPERM;
   cq.queue.arm(solicited_only != 0);
   // Without a channel there is nothing to sleep on.
-  if (cq.events.channel) cq.nic.progress().on_armed();
+  if (cq.events.channel) cq.engines.for_each([](EngineHost& engine) { engine.on_armed(); });
   return 0;
 }
 
 int resize_cq(ibv_cq* verbs, int depth) noexcept {
   return status_of("ibv_resize_cq", [&cq = *Cq::of(verbs), depth] {
     cq.nic.require(Limits::kCqDepth, depth);
-    cq.nic.with_engine([&](queue::Engine&) { cq.queue.resize(depth); });
+    cq.nic.with_all_engines([&](auto&) { cq.queue.resize(depth); });
     cq.cqe = static_cast<int>(cq.queue.depth());
   });
 }
@@ -128,6 +139,7 @@ int resize_cq(ibv_cq* verbs, int depth) noexcept {
 int destroy_cq(ibv_cq* verbs) noexcept {
   return status_of("ibv_destroy_cq", [cq = Cq::of(verbs)] {
     if (cq->nic.is_orphan()) return let_go(cq->parent_domain);
+    cq->nic.require_usable();
     cq->require_unused("CQ");
     if (cq->events.channel) cq->events.channel->withdraw(cq->events);
     cq->nic.async_events()->withdraw(cq->events);
@@ -143,11 +155,13 @@ Cq::Cq(ibv_context* verbs, const ibv_cq_init_attr_ex& attributes)
     : ibv_cq_ex{verbs},
       nic(Context::of(verbs).nic()),
       parent_domain(parent_domain_of(attributes)),
+      vector(attributes.comp_vector != 0 ? attributes.comp_vector
+                                         : nic.engines().vector_of_this_thread()),
       events{static_cast<ibv_cq_ex*>(this)},
       queue({.depth = attributes.cqe,
              .owner = &events,
              .ignores_overrun = (flags_of(attributes) & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0,
-             .memory = parent_domain ? parent_domain->memory() : std::pmr::new_delete_resource()}) {
+             .memory = parent_domain ? parent_domain->memory() : own_memory()}) {
   if (attributes.channel != nullptr) {
     events.channel =
         std::dynamic_pointer_cast<EventQueue>(descriptors::find(attributes.channel->fd));
@@ -158,14 +172,23 @@ Cq::Cq(ibv_context* verbs, const ibv_cq_init_attr_ex& attributes)
   add_extended_interface(*this);
 }
 
+void Cq::add_engine(EngineHost& engine) {
+  if (engines.contains(engine)) return;
+  nic.with_all_engines([&](auto&) {
+    if (engines.contains(engine)) return;
+    if (engines.first() != nullptr) queue.share();
+    engines.add(engine);
+  });
+}
+
 void add_cq_ops(abi::OpsTable& ops) {
   const ibv_context_ops& field = ops.fields().context.ops;
-  watch::add<create_cq>(ops, field._compat_create_cq, "create_cq");
-  watch::add<create_cq_ex>(ops, field._compat_create_cq, "create_cq_ex", +1);
-  watch::add<poll_cq>(ops, field.poll_cq, "poll_cq");
-  watch::add<req_notify_cq>(ops, field.req_notify_cq, "req_notify_cq");
-  watch::add<resize_cq>(ops, field._compat_resize_cq, "resize_cq");
-  watch::add<destroy_cq>(ops, field._compat_destroy_cq, "destroy_cq");
+  checker::add<create_cq>(ops, field._compat_create_cq, "create_cq");
+  checker::add<create_cq_ex>(ops, field._compat_create_cq, "create_cq_ex", +1);
+  checker::add<poll_cq>(ops, field.poll_cq, "poll_cq");
+  checker::add<req_notify_cq>(ops, field.req_notify_cq, "req_notify_cq");
+  checker::add<resize_cq>(ops, field._compat_resize_cq, "resize_cq");
+  checker::add<destroy_cq>(ops, field._compat_destroy_cq, "destroy_cq");
 }
 
 }  // namespace softrnic::provider

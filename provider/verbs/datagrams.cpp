@@ -9,7 +9,7 @@ namespace softrnic::provider {
 namespace {
 
 struct Ah : queue::AddressHandle {
-  static void operator delete(void* memory) noexcept { watch::objects::release(memory); }
+  static void operator delete(void* memory) noexcept { checker::objects::release(memory); }
 
   Use<Pd> domain;
 };
@@ -33,23 +33,25 @@ ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* attributes) noexcept {
 }
 
 int destroy_ah(ibv_ah* verbs) noexcept {
-  delete static_cast<Ah*>(reinterpret_cast<queue::AddressHandle*>(verbs));
-  return 0;
+  return status_of("ibv_destroy_ah", [&] {
+    delete static_cast<Ah*>(reinterpret_cast<queue::AddressHandle*>(verbs));
+  });
 }
 
 int attach_mcast(ibv_qp* verbs, const ibv_gid* gid, uint16_t /*lid*/) noexcept {
   return status_of("ibv_attach_mcast", [&, &qp = Qp::of(verbs)] {
     const auto group = wire::Gid::from_raw(gid);
-    qp.nic.require_own();
-    const std::lock_guard lock(Context::of(verbs->context).mutex);
+    qp.nic.require_usable();
+    const std::lock_guard lock(Context::mutex());
     if (qp.groups.contains(group)) return;
     const size_t members = qp.nic.with_engine(
-        [&](queue::Engine& engine) { return engine.attach_multicast(qp.queues, group); });
+        qp.host, [&](queue::Engine& engine) { return engine.attach_multicast(qp.queues, group); });
     try {
-      if (members == 1) qp.nic.set_membership(group, true);
+      if (members == 1) qp.nic.set_membership(qp.host, group, true);
       qp.groups.insert(group);
     } catch (...) {
-      qp.nic.with_engine([&](queue::Engine& engine) { engine.detach_multicast(qp.queues, group); });
+      qp.nic.with_engine(qp.host,
+                         [&](queue::Engine& engine) { engine.detach_multicast(qp.queues, group); });
       throw;
     }
   });
@@ -58,12 +60,12 @@ int attach_mcast(ibv_qp* verbs, const ibv_gid* gid, uint16_t /*lid*/) noexcept {
 int detach_mcast(ibv_qp* verbs, const ibv_gid* gid, uint16_t /*lid*/) noexcept {
   return status_of("ibv_detach_mcast", [&, &qp = Qp::of(verbs)] {
     const auto group = wire::Gid::from_raw(gid);
-    qp.nic.require_own();
-    const std::lock_guard lock(Context::of(verbs->context).mutex);
+    qp.nic.require_usable();
+    const std::lock_guard lock(Context::mutex());
     const size_t members = qp.nic.with_engine(
-        [&](queue::Engine& engine) { return engine.detach_multicast(qp.queues, group); });
+        qp.host, [&](queue::Engine& engine) { return engine.detach_multicast(qp.queues, group); });
     qp.groups.erase(group);
-    if (members == 0) qp.nic.set_membership(group, false);
+    if (members == 0) qp.nic.set_membership(qp.host, group, false);
   });
 }
 
@@ -71,10 +73,10 @@ int detach_mcast(ibv_qp* verbs, const ibv_gid* gid, uint16_t /*lid*/) noexcept {
 
 void add_datagram_ops(abi::OpsTable& ops) {
   const ibv_context_ops& field = ops.fields().context.ops;
-  watch::add<create_ah>(ops, field._compat_create_ah, "create_ah");
-  watch::add<destroy_ah>(ops, field._compat_destroy_ah, "destroy_ah");
-  watch::add<attach_mcast>(ops, field._compat_attach_mcast, "attach_mcast");
-  watch::add<detach_mcast>(ops, field._compat_detach_mcast, "detach_mcast");
+  checker::add<create_ah>(ops, field._compat_create_ah, "create_ah");
+  checker::add<destroy_ah>(ops, field._compat_destroy_ah, "destroy_ah");
+  checker::add<attach_mcast>(ops, field._compat_attach_mcast, "attach_mcast");
+  checker::add<detach_mcast>(ops, field._compat_detach_mcast, "detach_mcast");
 }
 
 }  // namespace softrnic::provider

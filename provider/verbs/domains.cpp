@@ -30,12 +30,11 @@ class ProgramAllocator final : public std::pmr::memory_resource {
     if (memory == nullptr) fail(ENOMEM, "the parent domain's allocator has refused {} bytes", size);
     if (memory != IBV_ALLOCATOR_USE_DEFAULT) return memory;
     const std::lock_guard lock(mutex_);
-    return *ours_.insert(std::pmr::new_delete_resource()->allocate(size, alignment)).first;
+    return *ours_.insert(own_memory()->allocate(size, alignment)).first;
   }
   void do_deallocate(void* memory, size_t size, size_t alignment) override {
     std::unique_lock lock(mutex_);
-    if (ours_.erase(memory) > 0)
-      return std::pmr::new_delete_resource()->deallocate(memory, size, alignment);
+    if (ours_.erase(memory) > 0) return own_memory()->deallocate(memory, size, alignment);
     lock.unlock();
     attributes_.free(domain_, attributes_.pd_context, memory, kQueueResource);
   }
@@ -92,7 +91,7 @@ std::shared_ptr<XrcShare> find_share(Context& context, const ibv_xrcd_init_attr&
   }
   struct stat file{};
   check(::fstat(attributes.fd, &file), "examine the XRC domain's file");
-  const std::lock_guard lock(context.mutex);
+  const std::lock_guard lock(Context::mutex());
   std::weak_ptr<XrcShare>& known = context.xrc_domains[{file.st_dev, file.st_ino}];
   std::shared_ptr<XrcShare> share = known.lock();
   if (share && (attributes.oflags & O_EXCL) != 0)
@@ -107,8 +106,9 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) noexce
     constexpr uint32_t kNeeded = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
     require_known(attributes->comp_mask, kNeeded, "comp_mask");
     if (attributes->comp_mask != kNeeded) fail(EINVAL, "an XRC domain needs fd and oflags");
-    if (Context::of(context).nic().identity().is_iwarp) fail(EOPNOTSUPP, "iWARP has no XRC");
-    Context::of(context).nic().require(Limits::kXrc);
+    const Nic& nic = Context::of(context).nic();
+    if (!nic.traits().has_xrc) fail(EOPNOTSUPP, "{} has no XRC", nic.traits().title);
+    nic.require(Limits::kXrc);
     return new Xrcd{{context}, {}, find_share(Context::of(context), *attributes)};
   });
 }
@@ -129,13 +129,13 @@ int close_xrcd(ibv_xrcd* xrcd) noexcept { return destroy("ibv_close_xrcd", Xrcd:
 
 void add_domain_ops(abi::OpsTable& ops) {
   const verbs_context& field = ops.fields();
-  watch::add<alloc_pd>(ops, field.context.ops._compat_alloc_pd, "alloc_pd");
-  watch::add<dealloc_pd>(ops, field.context.ops._compat_dealloc_pd, "dealloc_pd");
-  watch::add<alloc_parent_domain>(ops, field.alloc_parent_domain, "alloc_parent_domain");
-  watch::add<alloc_td>(ops, field.alloc_td, "alloc_td");
-  watch::add<dealloc_td>(ops, field.dealloc_td, "dealloc_td");
-  watch::add<open_xrcd>(ops, field.open_xrcd, "open_xrcd");
-  watch::add<close_xrcd>(ops, field.close_xrcd, "close_xrcd");
+  checker::add<alloc_pd>(ops, field.context.ops._compat_alloc_pd, "alloc_pd");
+  checker::add<dealloc_pd>(ops, field.context.ops._compat_dealloc_pd, "dealloc_pd");
+  checker::add<alloc_parent_domain>(ops, field.alloc_parent_domain, "alloc_parent_domain");
+  checker::add<alloc_td>(ops, field.alloc_td, "alloc_td");
+  checker::add<dealloc_td>(ops, field.dealloc_td, "dealloc_td");
+  checker::add<open_xrcd>(ops, field.open_xrcd, "open_xrcd");
+  checker::add<close_xrcd>(ops, field.close_xrcd, "close_xrcd");
 }
 
 }  // namespace softrnic::provider

@@ -16,7 +16,7 @@ struct Pd : ibv_pd, Used {
 
   // Where the queues of its objects come from.
   std::pmr::memory_resource* memory() const noexcept {
-    return allocator ? allocator.get() : std::pmr::new_delete_resource();
+    return allocator ? allocator.get() : own_memory();
   }
 
   memory::Domain domain = memory::Domain::kNone;
@@ -27,7 +27,8 @@ struct Pd : ibv_pd, Used {
 
 struct QpCore;
 
-// What all handles of one XRC domain share. Used under the engine's lock.
+// What all handles of one XRC domain share. All of XRC runs on a context's first engine, and this
+// is used under that engine's lock.
 struct XrcShare {
   queue::XrcDomain srqs;
   std::map<uint32_t, std::weak_ptr<QpCore>> targets;

@@ -21,11 +21,11 @@ class UverbsFile final : public File {
     return status_of("ibv_create_comp_channel", [&] {
       const auto command = load<ib_uverbs_create_comp_channel>(&data[sizeof header]);
       const auto channel = std::make_shared<EventQueue>(EventQueue::Kind::kCompletions);
-      store(reinterpret_cast<std::byte*>(command.response),
-            descriptors::add(channel->make_reader(), channel));
+      const int fd = descriptors::add(make_token_socket(), channel);
+      channel->signal_on(fd);
+      store(reinterpret_cast<std::byte*>(command.response), fd);
     });
   }
-  bool survives_fork() const noexcept override { return true; }
 };
 
 abi::OpsTable make_ops(ibv_device* device) {
@@ -41,7 +41,9 @@ ibv_context* open_context(ibv_device* device, int command_fd) noexcept {
   return object_of("ibv_open_device", [&] {
     Fd owned(command_fd);
     static const abi::OpsTable ops = make_ops(device);
-    const int fd = descriptors::add(std::move(owned), std::make_shared<UverbsFile>());
+    const int fd = descriptors::add(std::move(owned), descriptors::Kind::kUverbs, [] {
+      return std::shared_ptr<File>(std::make_shared<UverbsFile>());
+    });
     ibv_context* context = abi::make_context(device, fd, ops);
     try {
       abi::private_pointer(context) = new Context(context);

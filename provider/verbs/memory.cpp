@@ -1,11 +1,10 @@
 // Memory regions, memory windows and device memory.
 
-#include <sys/mman.h>
-
 #include "dataplane/memory/user_memory.h"
 #include "provider/check/verbs.h"
 #include "provider/runtime/boundary.h"
 #include "provider/verbs/domains.h"
+#include "provider/verbs/registration.h"
 
 namespace softrnic::provider {
 namespace {
@@ -17,26 +16,36 @@ struct Dm : ibv_dm, Used {
   Bytes memory;
 };
 
-// What a region and a window have in common: a key in an engine's table.
-struct Keyed {
-  static void operator delete(void* memory) noexcept { watch::objects::release(memory); }
+// Null for a region that follows the address space, and for a window.
+std::unique_ptr<memory::Backing> backing_for(const Region& region) {
+  if (region.length == 0 || (region.access & IBV_ACCESS_ON_DEMAND) != 0) return nullptr;
+  return std::make_unique<memory::Backing>(region.memory, region.length);
+}
 
-  Keyed(ibv_pd* verbs, const Region& wanted)
+// What a region and a window have in common: a key in the context's table.
+struct Keyed {
+  static void operator delete(void* memory) noexcept { checker::objects::release(memory); }
+
+  Keyed(ibv_pd* verbs, Region wanted)
       : nic(Context::of(verbs->context).nic()),
         domain(&Pd::of(verbs)),
-        region(
-            *nic.with_engine([&](queue::Engine& engine) { return &engine.keys().add(wanted); })) {}
+        backing(backing_for(wanted)),
+        region(*nic.with_all_engines([&](memory::KeyTable& keys) {
+          wanted.backing = backing.get();
+          return &keys.add(wanted);
+        })) {}
 
   void remove_key() {
     if (nic.is_orphan()) return;
-    nic.with_engine([this](queue::Engine& engine) {
+    nic.with_all_engines([this](memory::KeyTable& keys) {
       if (region.windows > 0) fail(EBUSY, "{} windows are bound to the region", region.windows);
-      engine.keys().remove(region);
+      keys.remove(region);
     });
   }
 
   Nic& nic;
   Use<Pd> domain;
+  std::unique_ptr<memory::Backing> backing;
   Region& region;
 };
 
@@ -66,21 +75,6 @@ unsigned checked_access(unsigned access) {
   return access;
 }
 
-void* page_of(uintptr_t address) {
-  return reinterpret_cast<void*>(address & -uintptr_t(::getpagesize()));
-}
-
-// Returns 0 or an errno value. A kernel before 5.14 cannot do it, and then it counts as done.
-int fault_in(uintptr_t start, size_t length, bool for_writing) {
-  const int advice = for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-  const size_t size = start + length - reinterpret_cast<uintptr_t>(page_of(start));
-  if (::madvise(page_of(start), size, advice) == 0) return 0;
-  const int code = errno;
-  return ::madvise(page_of(start), 0, advice) == 0 ? code : 0;
-}
-
-// Pages cannot be pinned without the kernel, and to touch them all would make registration slow.
-// So the whole range must be mapped, and its two ends must allow the access.
 void check_memory(const Region& region) {
   const uintptr_t start = region.memory;
   const bool is_implicit = start == 0 && region.length == SIZE_MAX && region.iova == 0;
@@ -89,15 +83,7 @@ void check_memory(const Region& region) {
     fail(EINVAL, "{} bytes run past the end of the address space", region.length);
   }
   if (region.length == 0 || (region.access & IBV_ACCESS_ON_DEMAND) != 0) return;
-  const size_t size = start + region.length - reinterpret_cast<uintptr_t>(page_of(start));
-  if (::syscall(SYS_msync, page_of(start), size, MS_ASYNC) != 0) {
-    fail(EFAULT, "the {} bytes at {:#x} are not all mapped", region.length, start);
-  }
-  const bool writes = (region.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  if (fault_in(start, 1, writes) != 0 || fault_in(start + region.length - 1, 1, writes) != 0) {
-    fail(EFAULT, "the {} bytes at {:#x} cannot be {}", region.length, start,
-         writes ? "written" : "read");
-  }
+  require_accessible(start, region.length, (region.access & IBV_ACCESS_LOCAL_WRITE) != 0);
 }
 
 Region make_region(ibv_pd* pd, const void* address, size_t length, uint64_t iova, unsigned access) {
@@ -133,9 +119,13 @@ int rereg_mr(ibv_mr* verbs, int flags, ibv_pd* pd, void* address, size_t length,
     Region changed =
         moves ? make_region(pd, address, length, reinterpret_cast<uintptr_t>(address), access)
               : make_region(pd, mr.addr, mr.length, mr.region.iova, access);
-    mr.nic.with_engine([&](queue::Engine&) {
+    // Without a new translation, pages that the region has lost stay lost.
+    auto backing = backing_for(changed);
+    mr.nic.with_all_engines([&](auto&) {
       if (mr.region.windows > 0)
         fail(EBUSY, "{} windows are bound to the region", mr.region.windows);
+      if (moves || !backing || !mr.backing) mr.backing.swap(backing);
+      changed.backing = mr.backing.get();
       changed.key = mr.region.key;
       mr.region = changed;
     });
@@ -158,8 +148,9 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* 
     if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) fail(EOPNOTSUPP, "unknown advice");
     const bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
     const unsigned access = IBV_ACCESS_ON_DEMAND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0);
+    Nic& nic = Context::of(pd->context).nic();
     for (const ibv_sge& sge : std::span(sges, count)) {
-      const auto start = Context::of(pd->context).nic().with_engine([&](queue::Engine& engine) {
+      const auto start = nic.with_engine(nic.engines().first(), [&](queue::Engine& engine) {
         return engine.keys().translate({Pd::of(pd).domain}, sge.lkey, sge.addr, sge.length, access);
       });
       if (!start) {
@@ -169,7 +160,8 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* 
       }
       if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) continue;
       // Without the flag, a prefetch is only a hint, and may fail.
-      if (fault_in(*start, sge.length, writes) != 0 && flags != 0) {
+      if (const int error = fault_in(*start, sge.length, writes);
+          error != 0 && error != ENOSYS && flags != 0) {
         fail(EFAULT, "the {} bytes at {:#x} cannot be paged in", sge.length, sge.addr);
       }
     }
@@ -230,7 +222,7 @@ ibv_dm* alloc_dm(ibv_context* verbs, ibv_alloc_dm_attr* attributes) noexcept {
     }
     Context& context = Context::of(verbs);
     const Nic& nic = context.nic();
-    const std::lock_guard lock(context.mutex);
+    const std::lock_guard lock(Context::mutex());
     nic.require(Limits::kDeviceMemory, context.device_memory_used + attributes->length);
     if (attributes->length > Context::kDeviceMemorySize - context.device_memory_used) {
       fail(ENOMEM, "the context's {} bytes of device memory are used up",
@@ -252,7 +244,7 @@ int free_dm(ibv_dm* verbs) noexcept {
   return status_of("ibv_free_dm", [dm = static_cast<Dm*>(verbs)] {
     dm->require_unused("device memory");
     Context& context = Context::of(dm->context);
-    const std::lock_guard lock(context.mutex);
+    const std::lock_guard lock(Context::mutex());
     context.device_memory_used -= dm->memory.size();
     delete dm;
   });
@@ -276,15 +268,15 @@ ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length,
 
 void add_memory_ops(abi::OpsTable& ops) {
   const verbs_context& field = ops.fields();
-  watch::add<reg_mr>(ops, field.context.ops._compat_reg_mr, "reg_mr");
-  watch::add<rereg_mr>(ops, field.context.ops._compat_rereg_mr, "rereg_mr");
-  watch::add<dereg_mr>(ops, field.context.ops._compat_dereg_mr, "dereg_mr");
-  watch::add<advise_mr>(ops, field.advise_mr, "advise_mr");
-  watch::add<alloc_mw>(ops, field.context.ops.alloc_mw, "alloc_mw");
-  watch::add<dealloc_mw>(ops, field.context.ops.dealloc_mw, "dealloc_mw");
-  watch::add<alloc_dm>(ops, field.alloc_dm, "alloc_dm");
-  watch::add<free_dm>(ops, field.free_dm, "free_dm");
-  watch::add<reg_dm_mr>(ops, field.reg_dm_mr, "reg_dm_mr");
+  checker::add<reg_mr>(ops, field.context.ops._compat_reg_mr, "reg_mr");
+  checker::add<rereg_mr>(ops, field.context.ops._compat_rereg_mr, "rereg_mr");
+  checker::add<dereg_mr>(ops, field.context.ops._compat_dereg_mr, "dereg_mr");
+  checker::add<advise_mr>(ops, field.advise_mr, "advise_mr");
+  checker::add<alloc_mw>(ops, field.context.ops.alloc_mw, "alloc_mw");
+  checker::add<dealloc_mw>(ops, field.context.ops.dealloc_mw, "dealloc_mw");
+  checker::add<alloc_dm>(ops, field.alloc_dm, "alloc_dm");
+  checker::add<free_dm>(ops, field.free_dm, "free_dm");
+  checker::add<reg_dm_mr>(ops, field.reg_dm_mr, "reg_dm_mr");
 }
 
 }  // namespace softrnic::provider

@@ -72,6 +72,28 @@ uint32_t opcodes_missing_in(const Limits& limits) {
                  1U << IBV_WR_SEND_WITH_IMM | 1U << IBV_WR_RDMA_WRITE_WITH_IMM);
 }
 
+// A QP joins the engine of its SRQ or its CQs, so that threads which keep to their own share no
+// lock. The first QP of a CQ goes by the CQ's vector, or if that is 0 by the creating thread's.
+EngineHost& choose_engine(Nic& nic, const ibv_qp_init_attr_ex& attributes) {
+  nic.require_usable();
+  EngineSet& engines = nic.engines();
+  if (!receives(attributes.qp_type)) return engines.first();
+  const Cq& send_cq = *Cq::of(attributes.send_cq);
+  const Cq& receive_cq = *Cq::of(attributes.recv_cq);
+  Srq* srq = Srq::of(attributes.srq);
+
+  EngineHost* engine = srq != nullptr ? srq->engine.load() : nullptr;
+  if (engine == nullptr) engine = send_cq.engines.first();
+  if (engine == nullptr) engine = receive_cq.engines.first();
+  if (engine == nullptr) {
+    const unsigned vector = send_cq.vector != 0 ? send_cq.vector : receive_cq.vector;
+    engine = &engines.of_vector(vector != 0 ? vector : engines.vector_of_this_thread());
+  }
+  EngineHost* earlier = nullptr;
+  return srq == nullptr || srq->engine.compare_exchange_strong(earlier, engine) ? *engine
+                                                                                : *earlier;
+}
+
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) noexcept {
   const auto make = [&] {
     Nic& nic = Context::of(context).nic();
@@ -86,11 +108,12 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) noex
       // It has no use for a PD, but rdma_create_qp() takes the id's PD from here.
       if (has(*attributes, IBV_QP_INIT_ATTR_PD)) qp->qp_base.pd = attributes->pd;
       qp->xrc_domain = Use(Xrcd::of(attributes->xrcd));
-      nic.with_engine(
-          [&](queue::Engine&) { qp->core->xrc_share->targets[qp->qp_base.qp_num] = qp->core; });
+      nic.with_engine(qp->host, [&](queue::Engine&) {
+        qp->core->xrc_share->targets[qp->qp_base.qp_num] = qp->core;
+      });
     }
     attributes->cap = qp->queues.config().capacity;
-    if (nic.is_strict()) watch::requests::track(*qp);
+    if (nic.is_strict()) checker::requests::track(*qp);
     return &qp.release()->qp_base;
   };
   return object_of("ibv_create_qp", make, Failure::kQuiet);
@@ -115,7 +138,8 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) noexcept {
       fail(EINVAL, "only an XRC target can be opened, by its number and its XRC domain");
     }
     const auto& targets = Xrcd::of(attributes->xrcd)->share->targets;
-    auto core = Context::of(context).nic().with_engine([&](queue::Engine&) {
+    Nic& nic = Context::of(context).nic();
+    auto core = nic.with_engine(nic.engines().first(), [&](queue::Engine&) {
       return targets.contains(attributes->qp_num) ? targets.at(attributes->qp_num).lock() : nullptr;
     });
     if (!core) fail(EINVAL, "the XRC domain has no QP {:#x} in this context", attributes->qp_num);
@@ -136,15 +160,15 @@ int modify_qp(ibv_qp* verbs, ibv_qp_attr* change, int mask) noexcept {
       qp.nic.require(Limits::kInitiatorDepth, change->max_rd_atomic);
     if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0)
       qp.nic.require(Limits::kResponderDepth, change->max_dest_rd_atomic);
-    const bool has_address = (mask & IBV_QP_AV) != 0 && !qp.nic.identity().is_iwarp;
+    const bool has_address = (mask & IBV_QP_AV) != 0 && !qp.nic.traits().runs_on_tcp;
     const queue::Route route =
         has_address ? qp.nic.resolve(change->ah_attr) : queue::Route{.mtu = IBV_MTU_4096};
-    qp.nic.with_engine([&](queue::Engine& engine) {
+    qp.nic.with_engine(qp.host, [&](queue::Engine& engine) {
       engine.modify_qp(qp.queues, *change, mask, route, Clock::now());
     });
     if (qp.nic.is_strict() && qp.queues.state() == IBV_QPS_RESET) {
-      watch::requests::forget(&qp);
-      watch::requests::track(qp);
+      checker::requests::forget(&qp);
+      checker::requests::track(qp);
     }
   });
 }
@@ -152,7 +176,7 @@ int modify_qp(ibv_qp* verbs, ibv_qp_attr* change, int mask) noexcept {
 int query_qp(ibv_qp* verbs, ibv_qp_attr* attributes, int /*mask*/,
              ibv_qp_init_attr* initial) noexcept {
   return status_of("ibv_query_qp", [&, &qp = Qp::of(verbs)] {
-    *attributes = qp.nic.with_engine([&](queue::Engine&) { return qp.queues.query(); });
+    *attributes = qp.nic.with_engine(qp.host, [&](queue::Engine&) { return qp.queues.query(); });
     *initial = {verbs->qp_context,
                 verbs->send_cq,
                 verbs->recv_cq,
@@ -169,8 +193,9 @@ int destroy_qp(ibv_qp* verbs) noexcept {
     if (qp.nic.is_orphan()) {
       return let_go(qp.xrc_domain, core.domain, core.send_cq, core.receive_cq, core.srq);
     }
+    qp.nic.require_usable();
     if (!qp.groups.empty()) fail(EBUSY, "the QP is attached to the group {}", *qp.groups.begin());
-    if (qp.nic.is_strict()) watch::requests::forget(&qp);
+    if (qp.nic.is_strict()) checker::requests::forget(&qp);
     delete &qp;
   });
 }
@@ -180,6 +205,7 @@ int post_send(ibv_qp* verbs, ibv_send_wr* requests, ibv_send_wr** bad) noexcept 
 }
 
 int post_recv(ibv_qp* verbs, ibv_recv_wr* requests, ibv_recv_wr** bad) noexcept {
+  const DataPathCall call;
   Qp& qp = Qp::of(verbs);
   if (qp.nic.is_orphan()) {
     *bad = requests;
@@ -187,10 +213,10 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* requests, ibv_recv_wr** bad) noexcept 
   }
   const auto post = [&] { return qp.queues.post_receive(requests, bad); };
   const int error = qp.nic.is_strict()
-                        ? watch::requests::post_receive(&qp, nullptr, requests, bad, post)
+                        ? checker::requests::post_receive(&qp, nullptr, requests, bad, post)
                         : post();
   full_fence();  // Either we see the error state, or the flush that came with it saw the requests.
-  if (qp.queues.state() == IBV_QPS_ERR) qp.nic.progress().on_posted(qp.queues);
+  if (qp.queues.state() == IBV_QPS_ERR) qp.host.on_posted(qp.queues);
   return error;
 }
 
@@ -206,7 +232,8 @@ int bind_mw(ibv_qp* verbs, ibv_mw* mw, ibv_mw_bind* bind) noexcept {
 
 }  // namespace
 
-QpCore::QpCore(Nic& device, const ibv_qp_init_attr_ex& attributes) : nic(device) {
+QpCore::QpCore(Nic& device, const ibv_qp_init_attr_ex& attributes)
+    : nic(device), host(choose_engine(nic, attributes)) {
   queue::QpConfig config{.type = attributes.qp_type,
                          .capacity = attributes.cap,
                          .signal_all = attributes.sq_sig_all != 0,
@@ -220,6 +247,7 @@ QpCore::QpCore(Nic& device, const ibv_qp_init_attr_ex& attributes) : nic(device)
     config.domain = domain->domain;
     config.memory = domain->memory();
     config.send_cq = &send_cq->queue;
+    send_cq->add_engine(host);
   } else {
     xrc_share = Xrcd::of(attributes.xrcd)->share;
     config.xrc_domain = &xrc_share->srqs;
@@ -228,22 +256,28 @@ QpCore::QpCore(Nic& device, const ibv_qp_init_attr_ex& attributes) : nic(device)
     receive_cq = Use(Cq::of(attributes.recv_cq));
     srq = Use(Srq::of(attributes.srq));
     config.receive_cq = &receive_cq->queue;
+    receive_cq->add_engine(host);
     config.srq = srq ? &srq->queue : nullptr;
   }
-  queues = nic.with_engine([&](queue::Engine& engine) { return &engine.create_qp(config); });
+  queues = &nic.create_qp(host, config);
 }
 
 QpCore::~QpCore() {
   status_of("ibv_destroy_qp", [this] {
-    nic.with_engine([this](queue::Engine& engine) {
+    nic.with_engine(host, [this](queue::Engine& engine) {
       if (xrc_share) xrc_share->targets.erase(queues->number().value());
-      engine.destroy_qp(*queues, Clock::now());
+      nic.destroy_qp(engine, *queues);
     });
   });
 }
 
 Qp::Qp(ibv_context* context, std::shared_ptr<QpCore> shared, void* user_context)
-    : abi::Qp{}, core(std::move(shared)), nic(core->nic), queues(*core->queues), events{&qp_base} {
+    : abi::Qp{},
+      core(std::move(shared)),
+      nic(core->nic),
+      host(core->host),
+      queues(*core->queues),
+      events{&qp_base} {
   qp_base = {.context = context,
              .qp_context = user_context,
              .pd = core->domain.get(),
@@ -256,13 +290,13 @@ Qp::Qp(ibv_context* context, std::shared_ptr<QpCore> shared, void* user_context)
              .qp_type = queues.config().type,
              .mutex = PTHREAD_MUTEX_INITIALIZER,
              .cond = PTHREAD_COND_INITIALIZER};
-  const std::lock_guard lock(nic.progress());
+  const std::lock_guard lock(host);
   events.next = std::exchange(core->handles.next, &events);
 }
 
 Qp::~Qp() {
   {
-    const std::lock_guard lock(nic.progress());
+    const std::lock_guard lock(host);
     EventSource* before = &core->handles;
     while (before->next != &events) before = before->next;
     before->next = events.next;
@@ -272,27 +306,28 @@ Qp::~Qp() {
 }
 
 int Qp::post_send(ibv_send_wr* requests, ibv_send_wr** bad, queue::OnError on_error) noexcept {
+  const DataPathCall call;
   if (nic.is_orphan()) {
     *bad = requests;
     return EPERM;
   }
   const auto post = [&] { return queues.post_send(requests, bad, on_error); };
-  const int error = nic.is_strict() ? watch::requests::post_send(*this, requests, post) : post();
-  nic.progress().on_posted(queues);
+  const int error = nic.is_strict() ? checker::requests::post_send(*this, requests, post) : post();
+  host.on_posted(queues);
   return error;
 }
 
 void add_qp_ops(abi::OpsTable& ops) {
   const verbs_context& field = ops.fields();
-  watch::add<create_qp>(ops, field.context.ops._compat_create_qp, "create_qp");
-  watch::add<create_qp_ex>(ops, field.create_qp_ex, "create_qp_ex");
-  watch::add<open_qp>(ops, field.open_qp, "open_qp");
-  watch::add<modify_qp>(ops, field.context.ops._compat_modify_qp, "modify_qp");
-  watch::add<query_qp>(ops, field.context.ops._compat_query_qp, "query_qp");
-  watch::add<destroy_qp>(ops, field.context.ops._compat_destroy_qp, "destroy_qp");
-  watch::add<post_send>(ops, field.context.ops.post_send, "post_send");
-  watch::add<post_recv>(ops, field.context.ops.post_recv, "post_recv");
-  watch::add<bind_mw>(ops, field.context.ops.bind_mw, "bind_mw");
+  checker::add<create_qp>(ops, field.context.ops._compat_create_qp, "create_qp");
+  checker::add<create_qp_ex>(ops, field.create_qp_ex, "create_qp_ex");
+  checker::add<open_qp>(ops, field.open_qp, "open_qp");
+  checker::add<modify_qp>(ops, field.context.ops._compat_modify_qp, "modify_qp");
+  checker::add<query_qp>(ops, field.context.ops._compat_query_qp, "query_qp");
+  checker::add<destroy_qp>(ops, field.context.ops._compat_destroy_qp, "destroy_qp");
+  checker::add<post_send>(ops, field.context.ops.post_send, "post_send");
+  checker::add<post_recv>(ops, field.context.ops.post_recv, "post_recv");
+  checker::add<bind_mw>(ops, field.context.ops.bind_mw, "bind_mw");
 }
 
 }  // namespace softrnic::provider

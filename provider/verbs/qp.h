@@ -15,6 +15,7 @@ struct QpCore {
   ~QpCore();
 
   Nic& nic;
+  EngineHost& host;
   Use<Pd> domain;
   Use<Cq> send_cq;
   Use<Cq> receive_cq;
@@ -32,13 +33,14 @@ struct Qp : abi::Qp {
   Qp(const Qp&) = delete;
   Qp& operator=(const Qp&) = delete;
   ~Qp();
-  static void operator delete(void* memory) noexcept { watch::objects::release(memory); }
+  static void operator delete(void* memory) noexcept { checker::objects::release(memory); }
 
   // Returns 0 or an errno value.
   int post_send(ibv_send_wr* requests, ibv_send_wr** bad, queue::OnError on_error) noexcept;
 
   std::shared_ptr<QpCore> core;
   Nic& nic;
+  EngineHost& host;
   queue::WorkQueues& queues;
   EventSource events;
   Use<Xrcd> xrc_domain;

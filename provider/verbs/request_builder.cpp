@@ -1,5 +1,6 @@
 #include "provider/verbs/request_builder.h"
 
+#include "dataplane/memory/user_memory.h"
 #include "provider/runtime/boundary.h"
 #include "provider/verbs/qp.h"
 
@@ -86,6 +87,7 @@ void add_setters(ibv_qp_ex& verbs) {
 template <typename Step>
 void RequestBuilder::attempt(bool is_valid, Step step) noexcept try {
   if (error_ == 0 && !is_valid) error_ = EINVAL;
+  const DeviceWork device_work;
   if (error_ == 0) step();
 } catch (const std::bad_alloc&) {
   error_ = ENOMEM;
@@ -127,8 +129,9 @@ void RequestBuilder::set_inline(std::span<const ibv_data_buf> buffers) noexcept 
   const size_t start = inline_data_.size();
   for (const ibv_data_buf& buffer : buffers) {
     attempt(buffer.length <= capacity_.max_inline_data - (inline_data_.size() - start), [&] {
-      const auto* data = static_cast<const std::byte*>(buffer.addr);
-      inline_data_.insert(inline_data_.end(), data, data + buffer.length);
+      inline_data_.resize(inline_data_.size() + buffer.length);
+      memory::read_inline_data(Bytes(inline_data_).last(buffer.length),
+                               reinterpret_cast<uintptr_t>(buffer.addr));
     });
   }
   set_sges(std::array{ibv_sge{start, static_cast<uint32_t>(inline_data_.size() - start)}});

@@ -30,7 +30,8 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attributes) n
     auto srq = std::make_unique<Srq>(context, *attributes, is_xrc);
     attributes->attr.max_sge = srq->queue.config().max_sges;
     if (is_xrc) {
-      srq->xrc_cq->nic.with_engine([&](queue::Engine&) {
+      srq->xrc_cq->add_engine(srq->nic.engines().first());
+      srq->nic.with_all_engines([&](auto&) {
         while (!srq->xrc_domain->share->srqs.emplace(number_of(*srq), &srq->queue).second)
           ++srq->handle;
       });
@@ -52,7 +53,7 @@ ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) noexcept {
 
 int modify_srq(ibv_srq* verbs, ibv_srq_attr* change, int mask) noexcept {
   return status_of("ibv_modify_srq", [&, &srq = *Srq::of(verbs)] {
-    srq.nic.with_engine([&](queue::Engine&) {
+    srq.nic.with_all_engines([&](auto&) {
       const uint32_t depth =
           (mask & IBV_SRQ_MAX_WR) != 0 ? change->max_wr : srq.queue.config().depth;
       const uint32_t limit = (mask & IBV_SRQ_LIMIT) != 0 ? change->srq_limit : srq.queue.limit();
@@ -68,7 +69,7 @@ int modify_srq(ibv_srq* verbs, ibv_srq_attr* change, int mask) noexcept {
 
 int query_srq(ibv_srq* verbs, ibv_srq_attr* attributes) noexcept {
   return status_of("ibv_query_srq", [&, &srq = *Srq::of(verbs)] {
-    srq.nic.with_engine([&](queue::Engine&) {
+    srq.nic.with_all_engines([&](auto&) {
       *attributes = {srq.queue.config().depth, srq.queue.config().max_sges, srq.queue.limit()};
     });
   });
@@ -81,23 +82,25 @@ int get_srq_num(ibv_srq* verbs, uint32_t* number) noexcept {
 }
 
 int post_srq_recv(ibv_srq* verbs, ibv_recv_wr* requests, ibv_recv_wr** bad) noexcept {
+  const DataPathCall call;
   Srq* srq = Srq::of(verbs);
   if (srq->nic.is_orphan()) {
     *bad = requests;
     return EPERM;
   }
   const auto post = [&] { return srq->queue.post(requests, bad); };
-  return srq->nic.is_strict() ? watch::requests::post_receive(nullptr, srq, requests, bad, post)
+  return srq->nic.is_strict() ? checker::requests::post_receive(nullptr, srq, requests, bad, post)
                               : post();
 }
 
 int destroy_srq(ibv_srq* verbs) noexcept {
   return status_of("ibv_destroy_srq", [srq = Srq::of(verbs)] {
     if (srq->nic.is_orphan()) return let_go(srq->domain, srq->xrc_domain, srq->xrc_cq);
+    srq->nic.require_usable();
     srq->require_unused("SRQ");
     if (srq->xrc_domain) {
-      srq->nic.with_engine(
-          [&](queue::Engine&) { srq->xrc_domain->share->srqs.erase(number_of(*srq)); });
+      srq->nic.with_all_engines(
+          [&](auto&) { srq->xrc_domain->share->srqs.erase(number_of(*srq)); });
     }
     srq->nic.async_events()->withdraw(srq->events);
     wait_for_acks(*srq, srq->events_completed, srq->events.async_events);
@@ -130,13 +133,13 @@ Srq::Srq(ibv_context* verbs, const ibv_srq_init_attr_ex& attributes, bool is_xrc
 
 void add_srq_ops(abi::OpsTable& ops) {
   const verbs_context& field = ops.fields();
-  watch::add<create_srq>(ops, field.context.ops._compat_create_srq, "create_srq");
-  watch::add<create_srq_ex>(ops, field.create_srq_ex, "create_srq_ex");
-  watch::add<modify_srq>(ops, field.context.ops._compat_modify_srq, "modify_srq");
-  watch::add<query_srq>(ops, field.context.ops._compat_query_srq, "query_srq");
-  watch::add<get_srq_num>(ops, field.get_srq_num, "get_srq_num");
-  watch::add<post_srq_recv>(ops, field.context.ops.post_srq_recv, "post_srq_recv");
-  watch::add<destroy_srq>(ops, field.context.ops._compat_destroy_srq, "destroy_srq");
+  checker::add<create_srq>(ops, field.context.ops._compat_create_srq, "create_srq");
+  checker::add<create_srq_ex>(ops, field.create_srq_ex, "create_srq_ex");
+  checker::add<modify_srq>(ops, field.context.ops._compat_modify_srq, "modify_srq");
+  checker::add<query_srq>(ops, field.context.ops._compat_query_srq, "query_srq");
+  checker::add<get_srq_num>(ops, field.get_srq_num, "get_srq_num");
+  checker::add<post_srq_recv>(ops, field.context.ops.post_srq_recv, "post_srq_recv");
+  checker::add<destroy_srq>(ops, field.context.ops._compat_destroy_srq, "destroy_srq");
 }
 
 }  // namespace softrnic::provider

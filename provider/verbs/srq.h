@@ -13,6 +13,7 @@ struct Srq : ibv_srq, Used {
   Use<Pd> domain;
   Use<Xrcd> xrc_domain;  // These two are null unless it is for XRC.
   Use<Cq> xrc_cq;
+  std::atomic<EngineHost*> engine = nullptr;  // That of all its QPs. Null until it has one.
   EventSource events;
   queue::ReceiveQueue queue;
 };

@@ -12,7 +12,7 @@ namespace softrnic::provider {
 // An object that cannot be destroyed while others refer to it.
 class Used {
  public:
-  static void operator delete(void* memory) noexcept { watch::objects::release(memory); }
+  static void operator delete(void* memory) noexcept { checker::objects::release(memory); }
 
   void require_unused(std::string_view what) const {
     if (const unsigned users = users_; users > 0)

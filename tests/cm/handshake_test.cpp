@@ -32,7 +32,7 @@ class Handshake : public testing::Test, public TwoSites {
   }
 
   void cut() {
-    set_hook([](const Transmission&) { return Fate::kDrop; });
+    set_hook([](const Transmission&) { return Action::kDrop; });
   }
   static int reason(RejectReason value) { return static_cast<int>(value); }
 };

@@ -17,7 +17,7 @@ namespace softrnic::stock {
 
 using Data = std::vector<uint8_t>;
 
-inline constexpr int kPatienceMs = 60'000;
+inline constexpr int kTimeoutMs = 60'000;
 
 // The errno value of a call that has returned `result`, or 0.
 inline int error_of(int result) { return result == 0 ? 0 : errno; }
@@ -52,7 +52,7 @@ struct Event : rdma_cm_event {
 };
 
 inline Event take(rdma_event_channel* channel, rdma_cm_event_type wanted) {
-  if (!is_readable(channel->fd, kPatienceMs)) throw std::runtime_error("no event has come");
+  if (!is_readable(channel->fd, kTimeoutMs)) throw std::runtime_error("no event has come");
   rdma_cm_event* event = nullptr;
   must(rdma_get_cm_event(channel, &event));
   const auto* data = static_cast<const uint8_t*>(event->param.conn.private_data);
@@ -123,9 +123,9 @@ class Rdmacm : public testing::Test {
   }
   // Makes an id ready to connect.
   static rdma_cm_id* route(rdma_cm_id* id, sockaddr* destination) {
-    must(rdma_resolve_addr(id, nullptr, destination, kPatienceMs));
+    must(rdma_resolve_addr(id, nullptr, destination, kTimeoutMs));
     take(id, RDMA_CM_EVENT_ADDR_RESOLVED);
-    must(rdma_resolve_route(id, kPatienceMs));
+    must(rdma_resolve_route(id, kTimeoutMs));
     take(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
     return id;
   }

@@ -46,8 +46,8 @@ TEST_F(Rdmacm, SynchronousIdsConnectAndReportErrorsFromTheirCalls) {
   must(rdma_listen(listener, 0));
   const auto call = [&](uint16_t port) {
     rdma_cm_id* id = create(nullptr);
-    must(rdma_resolve_addr(id, nullptr, Address("::1", port), kPatienceMs));
-    must(rdma_resolve_route(id, kPatienceMs));
+    must(rdma_resolve_addr(id, nullptr, Address("::1", port), kTimeoutMs));
+    must(rdma_resolve_route(id, kTimeoutMs));
     create_qp(id);
     return id;
   };
@@ -107,8 +107,8 @@ TEST_F(Rdmacm, AnEdgeTriggeredPollerHearsOfEveryEvent) {
   epoll_event interest{EPOLLIN | EPOLLET};
   must(::epoll_ctl(poller, EPOLL_CTL_ADD, clients->fd, &interest));
   for (int i = 0; i < 3; ++i) {
-    must(rdma_resolve_addr(create(clients), nullptr, Address("127.0.0.1"), kPatienceMs));
-    EXPECT_EQ(::epoll_wait(poller, &interest, 1, kPatienceMs), 1);
+    must(rdma_resolve_addr(create(clients), nullptr, Address("127.0.0.1"), kTimeoutMs));
+    EXPECT_EQ(::epoll_wait(poller, &interest, 1, kTimeoutMs), 1);
   }
   ::close(poller);
 }
@@ -116,7 +116,7 @@ TEST_F(Rdmacm, AnEdgeTriggeredPollerHearsOfEveryEvent) {
 TEST_F(Rdmacm, MigrationTakesWaitingEventsAlong) {
   auto [active, passive] = connect(aim_at(listen()));
   must(rdma_disconnect(active));
-  ASSERT_TRUE(is_readable(servers->fd, kPatienceMs));
+  ASSERT_TRUE(is_readable(servers->fd, kTimeoutMs));
   rdma_event_channel* other = open_channel();
   must(rdma_migrate_id(passive, other));
   EXPECT_FALSE(is_readable(servers->fd));
@@ -124,7 +124,7 @@ TEST_F(Rdmacm, MigrationTakesWaitingEventsAlong) {
 
   rdma_cm_id* turned = create(clients);
   must(rdma_migrate_id(turned, nullptr));
-  must(rdma_resolve_addr(turned, nullptr, Address("127.0.0.1"), kPatienceMs));
+  must(rdma_resolve_addr(turned, nullptr, Address("127.0.0.1"), kTimeoutMs));
   EXPECT_EQ(turned->event->event, RDMA_CM_EVENT_ADDR_RESOLVED);
 }
 
@@ -184,7 +184,7 @@ TEST_F(Rdmacm, AfonlyOrElseTheSysctlSaysWhetherAnIpv6ListenerHearsIpv4) {
 
 TEST_F(Rdmacm, APathFromTheProgramStandsInForRouteResolution) {
   rdma_cm_id* id = create(clients);
-  must(rdma_resolve_addr(id, nullptr, Address("127.0.0.1", port_of(listen())), kPatienceMs));
+  must(rdma_resolve_addr(id, nullptr, Address("127.0.0.1", port_of(listen())), kTimeoutMs));
   take(id, RDMA_CM_EVENT_ADDR_RESOLVED);
   ibv_path_data path{
       .flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
@@ -201,7 +201,7 @@ TEST_F(Rdmacm, CallersBeyondTheBacklogGetTheirTurnLater) {
   for (rdma_cm_id* caller : callers) must(rdma_connect(caller, nullptr));
   take_request();
   take_request();
-  ASSERT_TRUE(is_readable(servers->fd, kPatienceMs));
+  ASSERT_TRUE(is_readable(servers->fd, kTimeoutMs));
   EXPECT_FALSE(is_readable(clients->fd));
   destroy(listener);
   EXPECT_EQ(take(clients, RDMA_CM_EVENT_REJECTED).status, kRejectedByProgram);
@@ -423,7 +423,7 @@ TEST_F(Rdmacm, ASignalInterruptsAWaitUnlessItAsksForARestart) {
 
   Waiter restarted(clients);
   interrupt(restarted, SA_RESTART);
-  must(rdma_resolve_addr(create(clients), nullptr, Address("127.0.0.1"), kPatienceMs));
+  must(rdma_resolve_addr(create(clients), nullptr, Address("127.0.0.1"), kTimeoutMs));
   EXPECT_EQ(restarted.join(), 0);
 }
 
@@ -438,7 +438,7 @@ TEST_F(Rdmacm, ACancelledWaitLeavesTheChannelUsable) {
 TEST_F(Rdmacm, EachOfSeveralWaitersGetsOneEvent) {
   std::array<Waiter, 3> waiters{Waiter(clients), Waiter(clients), Waiter(clients)};
   for (size_t i = 0; i < waiters.size(); ++i) {
-    must(rdma_resolve_addr(create(clients), nullptr, Address("127.0.0.1"), kPatienceMs));
+    must(rdma_resolve_addr(create(clients), nullptr, Address("127.0.0.1"), kTimeoutMs));
   }
   for (const Waiter& waiter : waiters) EXPECT_EQ(waiter.join(), 0);
   EXPECT_FALSE(is_readable(clients->fd));
@@ -470,7 +470,7 @@ TEST_F(Rdmacm, DestroyingAnIdStrandsNoThreadThatHasPolledItsEvent) {
     peer.get();
     destroy(passive);
     if (reader.wait_for(10s) == std::future_status::ready) continue;
-    must(rdma_resolve_addr(create(clients), nullptr, Address("127.0.0.1"), kPatienceMs));
+    must(rdma_resolve_addr(create(clients), nullptr, Address("127.0.0.1"), kTimeoutMs));
     FAIL() << "in round " << round;
   }
 }

@@ -33,13 +33,13 @@ control::FabricDirectory enter_own_world() {
 struct Daemon {
   Daemon() {
     services.host.bring_up(1);
-    fabric.keep(
+    fabric.devices().keep(
         {control::DeviceSpec::parse("name=roce0"), control::DeviceSpec::parse("transport=iwarp")});
   }
   ~Daemon() { services.directory.remove(); }
 
   void exchange(const Fd& client, const Message& request) {
-    if (!send(client, request)) return;
+    if (send(client, request) != 0) return;
     for (int turn = 0; turn < 4 && !control::is_readable(client); ++turn)
       services.loop.run_once({});
     fabric.poll();

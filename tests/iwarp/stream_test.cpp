@@ -218,9 +218,9 @@ class IwarpOverTcp : public ::testing::TestWithParam<int> {
     return qp;
   }
 
-  bool is_fd_ready(Duration patience) {
+  bool is_fd_ready(Duration timeout) {
     std::array waits{pollfd{streams.fd(), POLLIN}};
-    return sys::poll_until(waits, Clock::now() + patience) > 0;
+    return sys::poll_until(waits, Clock::now() + timeout) > 0;
   }
 
   // It sleeps whenever a progress thread would, so a lost wake-up fails it.
@@ -275,19 +275,6 @@ TEST_P(IwarpOverTcp, AStreamThatWaitsForAReceiveWakesNobody) {
   bed.run_for(1ms);
   ASSERT_TRUE(run_until([&] { return host.ends.size() == 2; }));
   EXPECT_EQ(server->completions(), all_succeeded(2));
-}
-
-TEST_P(IwarpOverTcp, AForkedChildLeavesTheConnectionsAlone) {
-  const pid_t child = check(::fork(), "fork");
-  if (child == 0) {
-    streams.abandon();
-    client->move_to(IBV_QPS_ERR);
-    ::_exit(0);
-  }
-  ASSERT_EQ(::waitpid(child, nullptr, 0), child);
-  client->post({0, IBV_WR_RDMA_READ});
-  ASSERT_TRUE(run_until([&] { return client->real().send_queue().empty(); }));
-  EXPECT_EQ(client->completions(), all_succeeded(1));
 }
 
 INSTANTIATE_TEST_SUITE_P(Connections, IwarpOverTcp, ::testing::Values(1, 5));

@@ -101,10 +101,10 @@ class Host::PipeStream final : public Stream {
   bool is_full_ = false;
 };
 
-Host::Host(Testbed& testbed, wire::Slot slot, const Timeouts& patience, Poller* poller)
+Host::Host(Testbed& testbed, wire::QpRange range, const Timeouts& timeout, Poller* poller)
     : testbed_(testbed),
-      engine_(slot, poller != nullptr ? *poller : *this, counters, *this, *this,
-              testbed.random().next(), patience) {}
+      engine_(range, poller != nullptr ? *poller : *this, counters, *this, *this,
+              testbed.random().next(), timeout) {}
 
 Instant Host::now() const { return testbed_.now(); }
 Random& Host::random() { return testbed_.random(); }
@@ -133,8 +133,8 @@ void Host::on_received(size_t fpdus, size_t bytes) noexcept {
   received = {received.fpdus + fpdus, received.bytes + bytes};
 }
 
-Testbed::Testbed(uint64_t seed, const Timeouts& patience)
-    : random_(seed), client_host_(*this, 1, patience), server_host_(*this, 2, patience) {}
+Testbed::Testbed(uint64_t seed, const Timeouts& timeout)
+    : random_(seed), client_host_(*this, 1, timeout), server_host_(*this, 2, timeout) {}
 
 Pair Testbed::connect(Qp& client, Qp& server, const Options& options) {
   const wire::ReadDepths depths{options.depth, options.depth};

@@ -68,7 +68,7 @@ class Host final : public Context, private Poller, private StreamObserver {
   };
 
   // With no poller, its streams are those of open().
-  Host(Testbed& testbed, wire::Slot slot, const Timeouts& patience, Poller* poller = nullptr);
+  Host(Testbed& testbed, wire::QpRange range, const Timeouts& timeout, Poller* poller = nullptr);
 
   Engine& engine() override { return engine_; }
   Instant now() const override;
@@ -114,7 +114,7 @@ struct Target {
 
 class Testbed {
  public:
-  explicit Testbed(uint64_t seed = 1, const Timeouts& patience = {});
+  explicit Testbed(uint64_t seed = 1, const Timeouts& timeout = {});
 
   Instant now() const { return now_; }
   Random& random() { return random_; }

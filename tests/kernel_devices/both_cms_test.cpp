@@ -23,14 +23,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kPatienceMs = 60'000;
+constexpr int kTimeoutMs = 60'000;
 
 void must(bool has_worked, const std::string& what) {
   if (!has_worked) throw std::system_error(errno, std::generic_category(), what);
 }
 
 void wait_until(auto condition) {
-  const auto give_up = std::chrono::steady_clock::now() + kPatienceMs * 1ms;
+  const auto give_up = std::chrono::steady_clock::now() + kTimeoutMs * 1ms;
   while (!condition()) {
     must(std::chrono::steady_clock::now() < give_up, "gave up waiting");
     std::this_thread::sleep_for(1ms);
@@ -74,7 +74,7 @@ int bind_to(const Id& id, const std::string& ip, uint16_t port = 0) {
 // Linux gives the second where one of the two addresses is the wildcard.
 bool is_taken(int error) { return error == EADDRINUSE || error == EADDRNOTAVAIL; }
 void resolve(const Id& id, const std::string& ip, uint16_t port = 0) {
-  must(rdma_resolve_addr(id.get(), nullptr, Address(ip, port).get(), kPatienceMs) == 0, "resolve");
+  must(rdma_resolve_addr(id.get(), nullptr, Address(ip, port).get(), kTimeoutMs) == 0, "resolve");
 }
 void set(const Id& id, int name, auto value) {
   must(rdma_set_option(id.get(), RDMA_OPTION_ID, name, &value, sizeof value) == 0, "set an option");
@@ -96,7 +96,7 @@ class Channel {
   }
   Event expect(rdma_cm_event_type type) const {
     rdma_cm_event* raw = nullptr;
-    must(is_readable(kPatienceMs) && rdma_get_cm_event(get(), &raw) == 0, rdma_event_str(type));
+    must(is_readable(kTimeoutMs) && rdma_get_cm_event(get(), &raw) == 0, rdma_event_str(type));
     Event event(raw, rdma_ack_cm_event);
     errno = std::abs(event->status);
     must(event->event == type, std::string("unexpected ") + rdma_event_str(event->event));
@@ -105,7 +105,7 @@ class Channel {
   void find_route(const Id& id, const std::string& ip, uint16_t port = 0) const {
     resolve(id, ip, port);
     EXPECT_EQ(expect(RDMA_CM_EVENT_ADDR_RESOLVED)->id, id.get());
-    must(rdma_resolve_route(id.get(), kPatienceMs) == 0, "resolve the route");
+    must(rdma_resolve_route(id.get(), kTimeoutMs) == 0, "resolve the route");
     expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
   }
 
@@ -261,7 +261,7 @@ TEST(BothCms, AnUnreadEventMovesWithItsId) {
     const Channel to;
     const Id id = from.make_id();
     resolve(id, side.ip);
-    ASSERT_TRUE(from.is_readable(kPatienceMs));
+    ASSERT_TRUE(from.is_readable(kTimeoutMs));
     ASSERT_EQ(rdma_migrate_id(id.get(), to.get()), 0);
     EXPECT_FALSE(from.is_readable());
     to.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
@@ -278,7 +278,7 @@ TEST(BothCms, TheDescriptorIsReadableExactlyWhileAnEventWaits) {
   std::vector<Id> ids;
   for (const Side& side : {kernels(), ours(), kernels()}) {
     resolve(ids.emplace_back(channel.make_id()), side.ip);
-    EXPECT_EQ(epoll_wait(edges, &edge, 1, kPatienceMs), 1);
+    EXPECT_EQ(epoll_wait(edges, &edge, 1, kTimeoutMs), 1);
   }
   close(edges);
   ids.pop_back();  // Its event goes with it.

@@ -34,6 +34,8 @@ size_t Port::receive(link::PacketSink& sink) noexcept {
   for (; count < kBurst && !arrived_.empty(); ++count) {
     const Transmission& transmission = *arrived_.front();
     arrived_.pop_front();
+    ++packets_read_;
+    room_taken_ -= link::room_for_packet(transmission.bytes.size());
     wire::Path arrival = transmission.path;
     arrival.ifindex = attachment_.ifindex;
     arrival.device = attachment_.device;
@@ -43,15 +45,23 @@ size_t Port::receive(link::PacketSink& sink) noexcept {
   return count;
 }
 
-bool Port::has_unread(const wire::Path& path, wire::Qpn destination) noexcept {
-  return path.loopback && std::ranges::any_of(network_.ports_, [&](const Port* port) {
-           return port->accepts(path, destination) && !port->arrived_.empty();
-         });
+bool Port::is_in_transit(const wire::Path& path, wire::Qpn destination,
+                         link::Receipt& receipt) noexcept {
+  for (const Port* port : network_.ports_) {
+    if (!path.loopback || !port->accepts(path, destination)) continue;
+    if (!receipt.last_request) receipt.last_request = port->packets_read_ + port->arrived_.size();
+    return port->packets_read_ < *receipt.last_request;
+  }
+  return false;
+}
+
+size_t Port::receive_room(const wire::Path& path) const noexcept {
+  return network_.conditions_.receive_room.value_or(Link::receive_room(path));
 }
 
 bool Port::accepts(const wire::Path& path, wire::Qpn destination) const {
   if (path.destination.is_multicast()) return groups_.contains(path.destination);
-  return path.destination == address() && destination.slot() == attachment_.slot;
+  return path.destination == address() && destination.range() == attachment_.range;
 }
 
 Network::Network(const Conditions& conditions)
@@ -59,9 +69,9 @@ Network::Network(const Conditions& conditions)
 
 void Network::drop(unsigned count, std::function<bool(const wire::Packet&)> is_chosen) {
   hook_ = [count, is_chosen = std::move(is_chosen)](const Transmission& transmission) mutable {
-    if (count == 0 || !is_chosen(transmission.packet())) return Fate::kPass;
+    if (count == 0 || !is_chosen(transmission.packet())) return Action::kPass;
     --count;
-    return Fate::kDrop;
+    return Action::kDrop;
   };
 }
 
@@ -74,12 +84,13 @@ void Network::carry(Transmission transmission) {
   transmission.time = now_;
   wire::Path& path = transmission.path;
   const Duration backlog = backlog_of(path.destination);
+  if (backlog > conditions_.drops_above * conditions_.packet_time) return;
   busy_until_[path.destination] = now_ + backlog + conditions_.packet_time;
   if (path.has_ecn() && backlog > conditions_.marks_above * conditions_.packet_time) {
     path.traffic_class |= wire::Path::kCongested;
   }
   const Transmission& sent = history_.emplace_back(std::move(transmission));
-  if ((hook_ && hook_(sent) == Fate::kDrop) || random_.chance(conditions_.loss)) return;
+  if ((hook_ && hook_(sent) == Action::kDrop) || random_.chance(conditions_.loss)) return;
   const auto detour = [&] { return conditions_.detour * (1 + random_.below(1000)) / 1000; };
   const Instant due = now_ + backlog + conditions_.delay;
   in_flight_.emplace(random_.chance(conditions_.reordering) ? due + detour() : due, &sent);
@@ -89,7 +100,14 @@ void Network::carry(Transmission transmission) {
 void Network::hand_over(const Transmission& transmission) {
   const wire::Qpn destination = wire::peek_destination(transmission.bytes);
   for (Port* port : ports_) {
-    if (port->accepts(transmission.path, destination)) port->arrived_.push_back(&transmission);
+    if (!port->accepts(transmission.path, destination)) continue;
+    if (!transmission.path.loopback &&
+        port->room_taken_ > conditions_.receive_room.value_or(SIZE_MAX)) {
+      ++port->overruns_;
+      continue;
+    }
+    port->room_taken_ += link::room_for_packet(transmission.bytes.size());
+    port->arrived_.push_back(&transmission);
   }
 }
 

@@ -31,6 +31,9 @@ struct Conditions {
   // than so many waiting.
   Duration packet_time{};
   unsigned marks_above = std::numeric_limits<unsigned>::max();
+  unsigned drops_above = std::numeric_limits<unsigned>::max();
+  // What a port holds of packets from a wire until its node takes them, as a UDP socket does.
+  std::optional<size_t> receive_room;
 };
 
 // A packet as it left its sender.
@@ -43,7 +46,7 @@ struct Transmission {
   wire::Packet packet() const { return *wire::parse_packet(bytes); }
 };
 
-enum class Fate : uint8_t { kPass, kDrop };
+enum class Action : uint8_t { kPass, kDrop };
 
 // Anything that takes packets from a port and has timers.
 class Node {
@@ -54,11 +57,11 @@ class Node {
   virtual Instant deadline() const = 0;
 };
 
-// A port gets the packets for its address whose QP number lies in its slot. So the one in the
-// daemon's slot gets those for QP 1.
+// A port gets the packets for its address whose QP number lies in its range. By default
+// those are the packets for QP 1.
 struct Attachment {
   wire::Gid address;
-  wire::Slot slot = wire::kDaemonSlot;
+  wire::QpRange range = wire::kManagementQp.range();
   // These go into the path of each packet that arrives.
   uint32_t ifindex = 1;
   wire::DeviceId device = 0;
@@ -83,7 +86,10 @@ class Port final : public link::Link {
   void commit() noexcept override;
   void flush() noexcept override;
   size_t receive(link::PacketSink& sink) noexcept override;
-  bool has_unread(const wire::Path& path, wire::Qpn destination) noexcept override;
+  bool is_in_transit(const wire::Path& path, wire::Qpn destination,
+                     link::Receipt& receipt) noexcept override;
+  size_t receive_room(const wire::Path& /*path*/) const noexcept override;
+  uint64_t overruns() const noexcept override { return overruns_; }
 
  private:
   friend class Network;
@@ -95,6 +101,9 @@ class Port final : public link::Link {
   Attachment attachment_;
   std::set<wire::Gid> groups_;
   bool paused_ = false;
+  uint64_t overruns_ = 0;
+  size_t room_taken_ = 0;
+  uint64_t packets_read_ = 0;
   Transmission reserved_;
   std::vector<Transmission> committed_;
   std::deque<Instant> departures_;  // When each packet that takes up room gives it back.
@@ -104,7 +113,7 @@ class Port final : public link::Link {
 class Network {
  public:
   // Sees every packet that a port sends, before the conditions apply to it.
-  using Hook = std::function<Fate(const Transmission&)>;
+  using Hook = std::function<Action(const Transmission&)>;
 
   explicit Network(const Conditions& conditions = {});
   Network(const Network&) = delete;

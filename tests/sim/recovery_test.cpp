@@ -62,7 +62,7 @@ void expect_recovery_from_losing(unsigned first, unsigned second, bool is_loopba
   const Buffer& old = client.zeroed_buffer(8);
   net.set_hook([=, index = 0U](const Transmission&) mutable {
     ++index;
-    return index == first || index == second ? Fate::kDrop : Fate::kPass;
+    return index == first || index == second ? Action::kDrop : Action::kPass;
   });
 
   server.post_receive(0, received);

@@ -62,7 +62,7 @@ TEST(Completion, OfAReceiveIsHiddenUntilItsAckHasLeft) {
   size_t seen_early = 0;
   net.set_hook([&](const Transmission&) {
     seen_early += pair.server.completions().size();
-    return Fate::kPass;
+    return Action::kPass;
   });
   pair.server.post_receive(0, {});
   pair.client.post({0, IBV_WR_SEND});

@@ -83,7 +83,7 @@ void Qp::inject(const wire::Headers& headers, size_t payload_size) const {
 Host::Host(Network& network, const Attachment& attachment)
     : network_(network),
       port_(network, *this, attachment),
-      engine_(attachment.slot, port_, counters_, *this, network.random().next()) {}
+      engine_(attachment.range, port_, counters_, *this, network.random().next()) {}
 
 queue::Route Host::route_to(const wire::Gid& destination) const {
   return {.path = {.source = port_.address(),

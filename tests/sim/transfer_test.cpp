@@ -207,7 +207,7 @@ TEST(Transfer, ReadsInFlightNeverExceedTheDepth) {
     net.set_hook([&](const Transmission& sent) {
       in_flight += sent.packet().info().is_response() ? -1 : 1;
       most = std::max(most, in_flight);
-      return Fate::kPass;
+      return Action::kPass;
     });
     for (uint64_t id = 0; id < 40; ++id) {
       pair.client.post_read(id, pair.client.zeroed_buffer(64), source);

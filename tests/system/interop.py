@@ -2,7 +2,7 @@
 import json
 import re
 
-from lab import PATIENCE, SOURCE, words
+from lab import TIMEOUT, SOURCE, words
 
 PORT = 7480
 
@@ -11,7 +11,7 @@ def run_suite(server, tester, address, options=''):
     """Returns each case's result by its name."""
     serving = server.serve(f'softrnic interop serve {address}', PORT)
     command = ['softrnic', 'interop', 'test', address, '--json', *words(options)]
-    result = tester.run(command, check=False, patience=4 * PATIENCE)
+    result = tester.run(command, check=False, timeout=4 * TIMEOUT)
     assert result.stdout, result.tail
     serving.wait()
     cases = {case['name']: case for case in json.loads(result.stdout)['cases']}

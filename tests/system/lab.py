@@ -15,14 +15,14 @@ import pytest
 
 SOURCE = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get('SOFTRNIC_BUILD', SOURCE / 'build/dev'))
-PATIENCE = int(os.environ.get('SOFTRNIC_TEST_PATIENCE', 90))  # Seconds. Only a failing test waits so long.
+TIMEOUT = int(os.environ.get('SOFTRNIC_TEST_TIMEOUT', 90))  # Seconds. Only a failing test waits so long.
 NOBODY = 65534
 NOT_DISTRIBUTED = 'its captures are under the GPL, and are not here'  # The one reason to skip that CI accepts.
 
 
-def wait_until(condition, what, patience=PATIENCE):
+def wait_until(condition, what, timeout=TIMEOUT):
     """Returns the first true value of condition()."""
-    give_up = time.monotonic() + patience
+    give_up = time.monotonic() + timeout
     pause = 0.002
     while not (value := condition()):
         assert time.monotonic() < give_up, f'gave up waiting for {what}'
@@ -76,8 +76,8 @@ class Job:
         texts = (file.read_text(errors='replace') for file in (self.stdout_file, self.stderr_file))
         return Result(status, *texts)
 
-    def wait(self, check=True, patience=PATIENCE):
-        wait_until(lambda: self.status() is not None, f'the end of {self.command}', patience)
+    def wait(self, check=True, timeout=TIMEOUT):
+        wait_until(lambda: self.status() is not None, f'the end of {self.command}', timeout)
         result = self.result()
         assert not check or result.status == 0, f'{self.command} gave {result.status}:\n{result.tail}'
         return result
@@ -115,8 +115,8 @@ class Process(Job):
 class Place:
     """Somewhere to run commands. A subclass has start(command) and listens(port)."""
 
-    def run(self, command, check=True, patience=PATIENCE):
-        return self.start(command).wait(check, patience)
+    def run(self, command, check=True, timeout=TIMEOUT):
+        return self.start(command).wait(check, timeout)
 
     def sh(self, script, check=True):
         return self.run(['bash', '-ec', script], check)

@@ -191,7 +191,7 @@ def test_disconnecting_from_an_unreachable_peer_ends_in_disconnected(lab, two_ru
 
 
 def test_ten_thousand_connections_leave_nothing_behind(lab):
-    result = lab.any_host().softrnic().run([lab.program('bench/connection_rate'), 10_000], patience=600)
+    result = lab.any_host().softrnic().run([lab.program('bench/connection_rate'), 10_000], timeout=600)
     report = json.loads(result.stdout)
     assert report['connections'] == 10_000
     for process in 'client', 'server', 'daemon':

@@ -8,7 +8,7 @@ def suite(lab):
 
 
 def test_every_case_passes_for_an_ordinary_user(lab, suite):
-    result = lab.any_host().as_ordinary_user().softrnic().run([suite], patience=300)
+    result = lab.any_host().as_ordinary_user().softrnic().run([suite], timeout=300)
     assert '[       OK ]' in result.stdout and 'softrnic:' not in result.stderr, result.output
 
 

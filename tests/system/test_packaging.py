@@ -17,7 +17,7 @@ def built(root):
     subprocess.run(['bash', '-ec', f'''
         git clone -q --no-local -c safe.directory='*' {SOURCE} clone
         cmake -S clone -B build -G Ninja --log-level=WARNING
-        cmake --build build --parallel $(nproc)
+        cmake --build build --parallel $(nproc) --target product
         cmake --install build --prefix first
         (cd build; cpack)
         mv build/softrnic_*.deb softrnic.deb
@@ -104,5 +104,5 @@ def test_the_package_brings_what_dpdk_needs(lab, debian):
 
 
 def test_the_demo_prints_its_figures(lab):
-    printed = lab.host().run([SOURCE / 'examples/demo.sh'], patience=300).stdout
+    printed = lab.host().run([SOURCE / 'examples/demo.sh'], timeout=300).stdout
     assert 'Two hosts, each' in printed and printed.count(' Gbit/s') == 2 and printed.count(' us') == 4

@@ -21,7 +21,7 @@ def run_suite(lab, *arguments, transport='roce'):
     runner = shutil.copy(HERE / 'rdma_core_verdicts.py', lab.folder)
     command = ['/usr/bin/python3', runner, '--dev', f'{transport}0', '--gid', 0, *arguments]
     user = lab.any_host().as_ordinary_user()
-    result = user.softrnic(f'transport={transport}').run(command, patience=800)
+    result = user.softrnic(f'transport={transport}').run(command, timeout=800)
     verdicts = parse(result.stdout)
     broken = {name: verdict for name, verdict in verdicts.items() if verdict.kind not in ('pass', 'skip')}
     assert not broken, result.stderr

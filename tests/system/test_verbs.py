@@ -11,7 +11,7 @@ SUITES = {suite for file in SOURCE.glob('tests/verbs/*_test.cpp')
 
 def run_cases(place, pattern):
     program = place.lab.program('tests/verbs/verbs_test')
-    result = place.run([program, f'--gtest_filter={pattern}'], patience=600)
+    result = place.run([program, f'--gtest_filter={pattern}'], timeout=600)
     assert re.search(r'\] [1-9]\d* tests? from 1 test suite ran', result.stdout), result.output
 
 

@@ -1,16 +1,19 @@
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 
 #include <deque>
 #include <thread>
 
 #include "base/random.h"
 #include "dataplane/link/ring/ring_link.h"
+#include "dataplane/link/ring/slot_lifecycle.h"
 #include "dataplane/wire/packet.h"
 
 namespace softrnic::link {
 namespace {
 
 using Record = std::vector<std::byte>;
+using testing::ElementsAre;
 
 Record record_number(uint32_t number, size_t size) {
   Record record(size, static_cast<std::byte>(number));
@@ -30,65 +33,86 @@ bool put(RingWriter& writer, const wire::Path& path, const Record& record) {
 class Collector final : public PacketSink {
  public:
   void deliver(const wire::Path& /*arrival*/, ConstBytes packet) noexcept override {
+    if (before_copy) std::exchange(before_copy, nullptr)();
     numbers.push_back(load<uint32_t>(packet.data()));
+    EXPECT_TRUE(std::ranges::equal(packet, record_number(numbers.back(), packet.size())));
   }
+
   std::vector<uint32_t> numbers;
+  std::function<void()> before_copy;
 };
 
-TEST(Ring, KeepsRecordsAndTheirPathsInOrderThroughWrapsAndNewWriters) {
-  const auto ring = std::make_unique<Ring>();
-  RingWriter writer(*ring);
+class Fabric : public testing::Test {
+ protected:
+  RingLink& open(Slot slot) { return links_.emplace_back(memory, slot, open_slot(memory, slot)); }
+  bool try_free(Slot slot) const {
+    return try_free_slot(memory, slot, [](Slot) {});
+  }
+  size_t bytes_in_use() const {
+    struct stat status{};
+    ::fstat(memory.file().get(), &status);
+    return status.st_blocks * size_t{512};
+  }
+
+  const FabricMemory memory{FabricMemory::create_file()};
+  Collector collector;
+
+ private:
+  std::deque<RingLink> links_;
+};
+
+class Ring : public Fabric {
+ protected:
+  RingHeader header{};
+  ChunkPool pool{memory, 1};
+  RingWriter writer{header, 1, pool, RingLink::kEngineRingSize};
+  RingReader reader{header, memory};
+};
+
+TEST_F(Ring, KeepsRecordsAndTheirPathsInOrderWhileItGrowsAndShrinks) {
   Random random(1);
   std::deque<std::pair<wire::Path, Record>> model;
   size_t refusals = 0;
   for (uint32_t number = 0; number < 20'000; ++number) {
     const wire::Path path{.ifindex = number / 7};
     const Record record = record_number(number, 12 + random.below(wire::kMaxMtu));
-    if (random.chance(0.01)) {
-      writer.reserve(path, 100);  // A writer is killed in the middle of a record.
-      writer = RingWriter(*ring);
-    }
+    if (random.chance(0.01)) writer.reserve(path, 100);  // A record that is never committed.
     if (put(writer, path, record)) {
       model.emplace_back(path, record);
       continue;
     }
     ++refusals;
-    RingReader reader(*ring);
-    for (size_t count = 1 + random.below(model.size()); count > 0; --count, model.pop_front()) {
+    const size_t wanted = random.chance(0.2) ? model.size() : 1 + random.below(model.size());
+    for (size_t count = wanted; count > 0; --count, model.pop_front()) {
       ASSERT_TRUE(std::ranges::equal(reader.next(), model.front().second));
-      ASSERT_EQ(ring->path, model.front().first);
+      ASSERT_EQ(reader.path(), model.front().first);
     }
     EXPECT_TRUE(reader.finish()) << "the writer was waiting for room";
+    writer.reclaim();
+    writer.shrink_to_nothing();
+    pool.trim();
+    EXPECT_EQ(writer.bytes_held() == 0, model.empty());
   }
   EXPECT_GT(refusals, 50U);
 }
 
-TEST(Ring, ShortRecordsShowTogetherAndThoseOfAKilledWriterNever) {
-  const auto ring = std::make_unique<Ring>();
-  const auto commit = [](RingWriter& writer, uint32_t count) {
-    for (uint32_t number = 1; number <= count; ++number) {
-      store(writer.reserve({}, 16), count * number);
-      writer.commit();
-    }
-  };
-  RingWriter killed(*ring);
-  commit(killed, 5);
-  RingWriter writer(*ring);
-  commit(writer, 2);
-  EXPECT_TRUE(is_empty(*ring));
+TEST_F(Ring, ShortRecordsShowTogether) {
+  for (const uint32_t number : {2, 4}) {
+    store(writer.reserve({}, 16), number);
+    writer.commit();
+  }
+  EXPECT_TRUE(reader.is_empty());
 
   writer.publish();
-  RingReader reader(*ring);
   EXPECT_EQ(load<uint32_t>(reader.next().data()), 2U);
   EXPECT_EQ(load<uint32_t>(reader.next().data()), 4U);
   EXPECT_TRUE(reader.next().empty());
 }
 
-TEST(RingLink, ASleepingReaderIsWokenForEveryBurst) {
+TEST_F(Fabric, ASleepingReaderIsWokenForEveryBurst) {
   constexpr uint32_t kRecords = 20'000;
-  FabricMemory memory = FabricMemory::create();
-  RingLink sender(memory, 1, memory.open_slot(1));
-  RingLink receiver(memory, 2, memory.open_slot(2));
+  RingLink& sender = open(1);
+  RingLink& receiver = open(2);
   const std::jthread writing([&] {
     for (uint32_t number = 0; number < kRecords; ++number) {
       while (!sender.forward(2, {}, record_number(number, 64))) std::this_thread::yield();
@@ -96,31 +120,115 @@ TEST(RingLink, ASleepingReaderIsWokenForEveryBurst) {
     }
   });
 
-  Collector collector;
   while (collector.numbers.size() < kRecords) {
-    receiver.want_doorbell(true);
-    if (receiver.receive(collector) > 0) continue;
-    std::array<pollfd, 1> doorbell{{{receiver.doorbell(), POLLIN}}};
-    EXPECT_EQ(sys::poll_until(doorbell, Clock::now() + 30s), 1);
-    receiver.silence_doorbell();
+    receiver.waker().want_wakeup(true);
+    const size_t received = receiver.receive(collector);
+    receiver.flush();
+    if (received > 0) continue;
+    std::array<pollfd, 1> wakeup{{{receiver.waker().socket(), POLLIN}}};
+    EXPECT_EQ(sys::poll_until(wakeup, Clock::now() + 30s), 1);
+    receiver.waker().acknowledge();
   }
   EXPECT_TRUE(std::ranges::is_sorted(collector.numbers));
 }
 
-TEST(RingLink, APacketOutlivesItsWriterAndNoneReachesAClosedSlot) {
-  FabricMemory memory = FabricMemory::create();
-  RingLink receiver(memory, 2, memory.open_slot(2));
-  {
-    RingLink sender(memory, 1, memory.open_slot(1));
-    EXPECT_TRUE(sender.forward(2, {}, record_number(7, 64)));
+// A socket has room for about 278 datagrams that nobody has read.
+TEST_F(Fabric, OneSenderWakesMoreSleepersThanItsSocketHoldsWakeups) {
+  constexpr Slot kSleepers = 600;
+  RingLink& sender = open(1);
+  std::vector<pollfd> wakeups;
+  for (Slot slot = 2; slot < 2 + kSleepers; ++slot) {
+    Waker& waker = open(slot).waker();
+    waker.want_wakeup(true);
+    wakeups.push_back({waker.socket(), POLLIN});
+    ASSERT_TRUE(sender.forward(slot, {}, record_number(slot, 64)));
     sender.flush();
   }
-  memory.close_slot(1);
+  EXPECT_EQ(sys::poll_until(wakeups, {}), kSleepers);
+}
 
-  Collector collector;
+TEST_F(Fabric, AWakeupThatLacksADescriptorIsRetried) {
+  constexpr Slot kSleepers = 600;
+  RingLink& sender = open(1);
+  std::vector<pollfd> wakeups;
+  for (Slot slot = 2; slot < 2 + kSleepers; ++slot) {
+    Waker& waker = open(slot).waker();
+    waker.want_wakeup(true);
+    wakeups.push_back({waker.socket(), POLLIN});
+    sender.reserve_for(slot, {}, 64);
+    sender.commit();
+  }
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit none{0, limit.rlim_max};
+  ::setrlimit(RLIMIT_NOFILE, &none);
+  sender.flush();
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+  ASSERT_LT(sys::poll_until(wakeups, {}), kSleepers);
+
+  sender.run_timers(sender.next_deadline());
+  EXPECT_EQ(sys::poll_until(wakeups, {}), kSleepers);
+}
+
+TEST_F(Fabric, APacketOutlivesItsWriterAndNoneReachesAClosedSlot) {
+  RingLink& sender = open(1);
+  RingLink& receiver = open(2);
+  EXPECT_TRUE(sender.forward(2, {}, record_number(7, 64)));
+  sender.flush();
+  EXPECT_TRUE(sender.forward(2, {}, record_number(8, 64)));  // It is killed before the flush.
+  close_slot(memory, 1);
+  EXPECT_FALSE(try_free(1));
+
   receiver.receive(collector);
-  EXPECT_THAT(collector.numbers, testing::ElementsAre(7));
-  EXPECT_FALSE(receiver.forward(1, {}, record_number(8, 64)));
+  EXPECT_THAT(collector.numbers, ElementsAre(7));
+  EXPECT_FALSE(receiver.forward(1, {}, record_number(9, 64)));
+}
+
+TEST_F(Fabric, ADeadWritersMemoryStaysWhileAReaderIsStoppedInTheMiddleOfACopy) {
+  RingLink& sender = open(1);
+  RingLink& receiver = open(2);
+  for (uint32_t number = 1; number <= 3; ++number)
+    sender.forward(2, {}, record_number(number, 4096));
+  sender.flush();
+  collector.before_copy = [this] {
+    close_slot(memory, 1);
+    EXPECT_FALSE(try_free(1));
+  };
+  receiver.receive(collector);
+  receiver.flush();
+  EXPECT_THAT(collector.numbers, ElementsAre(1, 2, 3));
+
+  EXPECT_FALSE(try_free(1));
+  receiver.receive(collector);
+  EXPECT_TRUE(try_free(1));
+}
+
+TEST_F(Fabric, MemoryFollowsWhatIsInFlight) {
+  constexpr Slot kSlots = 256;
+  constexpr size_t kMebibyte = 1 << 20;
+  std::vector<RingLink*> links;
+  for (Slot slot = 1; slot <= kSlots; ++slot) links.push_back(&open(slot));
+  const Record record = record_number(1, 4096);
+  for (RingLink* link : links) {
+    for (Slot to = 1; to <= kSlots; ++to) {
+      ASSERT_TRUE(link->forward(to, {}, record));
+      while (to % 16 == 0 && link->forward(to, {}, record)) {
+      }
+    }
+    link->flush();
+  }
+  EXPECT_LT(bytes_in_use(), 512 * kMebibyte);
+
+  struct : PacketSink {
+    void deliver(const wire::Path& /*arrival*/, ConstBytes /*packet*/) noexcept override {}
+  } sink;
+  for (RingLink* link : links) {
+    while (link->receive(sink) > 0) link->flush();
+  }
+  for (RingLink* link : links) {
+    while (link->next_deadline() != kNever) link->run_timers(link->next_deadline());
+  }
+  EXPECT_LT(bytes_in_use(), 20 * kMebibyte);
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ std::vector<Case> choose_cases(const tools::InteropOptions& options) {
 }
 
 bool suits(const Case& test, const Subject& subject) {
-  return (test.transport == Transport::kIwarp) == subject.is_iwarp;
+  return (test.transport == Transport::kIwarp) == traits_of(subject.transport).runs_on_tcp;
 }
 
 // Once the server is lost, `loss` says how.
@@ -59,7 +59,7 @@ Outcome play(Site& site, const Case& test, std::string& loss) {
   try {
     if (!loss.empty()) not_run(loss);
     if (!suits(test, site.subject()))
-      not_supported(site.subject().is_iwarp ? "its device is iWARP" : "its device is RoCE");
+      not_supported(fmt::format("its device is {}", traits_of(site.subject().transport).title));
     Peer peer(site, outcome.timeline);
     test.play(peer);
   } catch (const Ending& ending) {

@@ -58,7 +58,7 @@ std::string table_row(const Outcome& outcome) {
 
 std::string Results::title() const {
   return fmt::format("{} at {}: {}, vendor {:#x}, part {}, firmware {}", subject.name, address,
-                     subject.is_iwarp ? "iWARP" : "RoCE", subject.vendor, subject.part,
+                     traits_of(subject.transport).title, subject.vendor, subject.part,
                      subject.firmware.empty() ? "unknown" : subject.firmware);
 }
 
@@ -80,7 +80,7 @@ std::string to_json(const Results& results) {
   Json json{{"peer",
              {{"address", results.address},
               {"device", subject.name},
-              {"transport", subject.is_iwarp ? "iwarp" : "roce"},
+              {"transport", traits_of(subject.transport).name},
               {"vendor", subject.vendor},
               {"part", subject.part},
               {"firmware", subject.firmware}}}};

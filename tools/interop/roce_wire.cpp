@@ -27,7 +27,7 @@ RoceWire::RoceWire(Peer& peer, Filter filter, std::optional<wire::RoceVersion> v
 void RoceWire::send(const Packet& packet) {
   wire::Path path = path_;
   path.traffic_class = packet.traffic_class;
-  path.is_corrupt = packet.has_bad_icrc;
+  path.has_bad_icrc = packet.has_bad_icrc;
   const Data bytes = packet.encode();
   peer_.timeline.draw(Timeline::Kind::kPacket, kTester, packet.label());
   peer_.timeline.capture({.path = path}, bytes);

@@ -34,7 +34,7 @@ Site::Site(const std::string& address, uint16_t port, const std::string& spec, D
   const netdev::KernelRoute route = find_route(scope);
   own_address_ = wire::SocketAddress::make(route.source, 0, route.ifindex);
   greet();
-  if (!subject_.is_iwarp) prepare_roce(route);
+  if (subject_.transport == wire::Transport::kRoce) prepare_roce(route);
 }
 
 const netdev::Netdev& Site::named_netdev() const {
@@ -87,16 +87,17 @@ void Site::greet() {
     fail(EPROTO, "what answers on port {} is no `softrnic interop serve`", peer_address_.port());
   if (answer->number("version") != kProtocolVersion)
     fail(EPROTO, "the server has another version of softrnic: install the same on both");
-  subject_ = {.name = ladder::printable(answer->text("name")),
-              .firmware = ladder::printable(answer->text("firmware")),
-              .vendor = static_cast<uint32_t>(answer->number("vendor")),
-              .part = static_cast<uint32_t>(answer->number("part")),
-              .is_iwarp = answer->number("iwarp") != 0,
-              .has_v1 = answer->number("v1") != 0,
-              .has_v2 = answer->number("v2") != 0,
-              .has_atomics = answer->number("atomics") != 0,
-              .mtu = static_cast<uint8_t>(std::clamp<uint64_t>(answer->number("mtu"), 1, 5))};
-  if (spec_.is_iwarp() && !subject_.is_iwarp)
+  subject_ = {
+      .name = ladder::printable(answer->text("name")),
+      .firmware = ladder::printable(answer->text("firmware")),
+      .vendor = static_cast<uint32_t>(answer->number("vendor")),
+      .part = static_cast<uint32_t>(answer->number("part")),
+      .transport = answer->number("iwarp") != 0 ? wire::Transport::kIwarp : wire::Transport::kRoce,
+      .has_v1 = answer->number("v1") != 0,
+      .has_v2 = answer->number("v2") != 0,
+      .has_atomics = answer->number("atomics") != 0,
+      .mtu = static_cast<uint8_t>(std::clamp<uint64_t>(answer->number("mtu"), 1, 5))};
+  if (spec_.traits().runs_on_tcp && subject_.transport != spec_.transport)
     fail(EINVAL, "the peer's device is RoCE: leave out transport=iwarp");
 }
 

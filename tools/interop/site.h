@@ -13,7 +13,7 @@ struct Subject {
   std::string firmware;
   uint32_t vendor = 0;
   uint32_t part = 0;
-  bool is_iwarp = false;
+  wire::Transport transport = wire::Transport::kRoce;
   bool has_v1 = false;
   bool has_v2 = false;
   bool has_atomics = false;

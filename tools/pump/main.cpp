@@ -27,13 +27,13 @@ struct Queue {
 
   Fd daemon;
   SpinLock lock;
-  tools::Pump pump;
+  pump::Pump pump;
 };
 
 void serve(const Fd& daemon, control::Message start, const std::string& scratch) {
-  const auto port = tools::open_port(start, scratch);
+  const auto port = pump::open_port(start, scratch);
   SpinLock lock;
-  tools::Pump first(daemon, std::move(start), *port, 0, lock);
+  pump::Pump first(daemon, std::move(start), *port, 0, lock);
   std::deque<Queue> others;
   for (uint16_t number = 1; number < port->config.queues; ++number)
     others.emplace_back(*port, number);
@@ -44,7 +44,8 @@ void serve(const Fd& daemon, control::Message start, const std::string& scratch)
       queue.pump.run();
     });
   }
-  send(daemon, control::Message::of(control::PumpReady{}));
+  // If the daemon is gone, the pumps see that for themselves.
+  (void)send(daemon, control::Message::of(control::PumpReady{}));
   first.run();
 }
 
@@ -61,7 +62,8 @@ int main(int argc, char** argv) {
     serve(daemon, std::move(*start), argv[1]);
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {
-    send(daemon, control::Message::failure(errno_from_current_exception(), error.what()));
+    if (send(daemon, control::Message::failure(errno_from_current_exception(), error.what())) != 0)
+      log::error("{}", error.what());
     return EXIT_FAILURE;
   }
 }

@@ -1,1 +1,1 @@
-softrnic_layer(device_link SOURCES device_link.cpp USES softrnic::ring softrnic::udp)
+softrnic_layer(device_link SOURCES device_link.cpp udp_link.cpp USES softrnic::ring softrnic::udp)

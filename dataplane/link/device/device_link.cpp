@@ -1,6 +1,5 @@
 #include "dataplane/link/device/device_link.h"
 
-#include <algorithm>
 #include "dataplane/wire/packet.h"
 
 namespace softrnic::link {
@@ -13,10 +12,10 @@ class DeviceLink::Sorter final : public PacketSink {
       : link_(link), sink_(sink), forwards_(forwards) {}
 
   void deliver(const wire::Path& arrival, ConstBytes packet) noexcept override {
-    const wire::Slot slot = wire::peek_destination(packet).slot();
-    if (forwards_ && slot != link_.rings_.slot()) {
-      if (!link_.rings_.forward(slot, arrival, packet))
-        link_.counters_.count(Counter::kDroppedNoQp);
+    RingLink& rings = link_.rings_;
+    const Slot slot = forwards_ ? rings.slot_of(wire::peek_destination(packet)) : rings.slot();
+    if (slot != rings.slot()) {
+      if (!rings.forward(slot, arrival, packet)) link_.counters_.count(Counter::kDroppedNoQp);
     } else if (arrival.device == link_.device_) {
       sink_.deliver(arrival, packet);
     } else {
@@ -30,83 +29,39 @@ class DeviceLink::Sorter final : public PacketSink {
   bool forwards_;
 };
 
-void DeviceLink::add_udp_port(Fd socket) {
-  pumps_.emplace_back();
-  receivers_.emplace_back(std::move(socket), device_, static_cast<uint8_t>(pumps_.size()),
-                          counters_);
-  if (!sender_) sender_ = std::make_unique<UdpSender>(counters_);
+void DeviceLink::add_udp_port(uint8_t number, Fd socket) {
+  if (!udp_) udp_ = std::make_unique<UdpLink>(device_, counters_, rings_.late_ack());
+  udp_->add_port(number, std::move(socket));
 }
 
-void DeviceLink::add_dpdk_port(std::span<const wire::Slot> pumps) {
-  pumps_.emplace_back(pumps.begin(), pumps.end());
+void DeviceLink::set_dpdk_port(uint8_t number, std::span<const Slot> pumps) {
+  if (pumps_.size() < number) pumps_.resize(number);
+  pumps_[number - 1].assign(pumps.begin(), pumps.end());
 }
-
-void DeviceLink::add_exclusive_port(std::unique_ptr<Link> port) { exclusive_ = std::move(port); }
 
 void DeviceLink::cut_off() noexcept {
   is_cut_off_ = true;
-  receivers_.clear();
-  sender_.reset();
+  udp_.reset();
   exclusive_.reset();
 }
 
 std::byte* DeviceLink::reserve(const wire::Path& path, wire::Qpn destination,
                                size_t size) noexcept {
   if (is_cut_off_) return nullptr;
-  reserved_ = Way::kRing;
-  if (path.loopback) return rings_.reserve_for(destination.slot(), path, size);
-  if (exclusive_) {
-    reserved_ = Way::kExclusive;
-    return exclusive_->reserve(path, destination, size);
+  reserved_ = &rings_;
+  if (path.loopback) return rings_.reserve(path, destination, size);
+  if (exclusive_ || udp_) {
+    reserved_ = exclusive_ ? exclusive_.get() : udp_.get();
+    return reserved_->reserve(path, destination, size);
   }
-  if (const auto& pumps = pumps_[path.port - 1]; !pumps.empty()) {
-    return rings_.reserve_for(pumps[destination.value() % pumps.size()], path, size);
-  }
-  LateAck& late = rings_.late_ack();
-  if (std::exchange(may_hold_ack_, false) && size == late.packet.size() && !holds_ack()) {
-    reserved_ = Way::kLateAck;
-    late.path = path;
-    return late.packet.data();
-  }
-  may_keep_ack_ = false;
-  reserved_ = Way::kUdp;
-  return sender_->reserve(path, destination, size);
+  const std::vector<Slot>& pumps = pumps_[path.port - 1];
+  return rings_.reserve_for(pumps[destination.value() % pumps.size()], path, size);
 }
 
-void DeviceLink::commit() noexcept {
-  switch (reserved_) {
-    case Way::kRing: return rings_.commit();
-    case Way::kUdp: return sender_->commit();
-    case Way::kExclusive: return exclusive_->commit();
-    case Way::kLateAck: break;
-  }
-  const auto packet = wire::parse_packet(rings_.late_ack().packet);
-  may_keep_ack_ = packet && packet->info().operation == wire::Operation::kAcknowledge &&
-                  packet->aeth.syndrome == wire::Syndrome::ack();
-  if (!may_keep_ack_) return send_late_ack();
-  rings_.late_ack().is_owed.store(true, std::memory_order_release);
-}
-
-void DeviceLink::send_late_ack() noexcept {
-  const LateAck& late = rings_.late_ack();
-  may_keep_ack_ = false;
-  std::byte* buffer =
-      sender_->reserve(late.path, wire::peek_destination(late.packet), late.packet.size());
-  if (buffer == nullptr) return counters_.count(LinkKind::kUdp, Traffic::kTxDropped);
-  std::ranges::copy(late.packet, buffer);
-  sender_->commit();
-}
-
-// An ACK that has waited goes last, since only the last packet of a datagram may be shorter.
 void DeviceLink::flush() noexcept {
   rings_.flush();
   if (exclusive_) exclusive_->flush();
-  may_hold_ack_ = false;
-  if (!sender_) return;
-  const bool releases_ack = holds_ack() && !std::exchange(may_keep_ack_, false);
-  if (releases_ack) send_late_ack();
-  sender_->flush();
-  if (releases_ack) rings_.late_ack().is_owed.store(false, std::memory_order_release);
+  if (udp_) udp_->flush();
 }
 
 // What the pump has put into the ring is older than what is still in the port.
@@ -121,18 +76,7 @@ size_t DeviceLink::receive(PacketSink& sink) noexcept {
 
 size_t DeviceLink::receive_from_sockets(PacketSink& sink) noexcept {
   Sorter sorter(*this, sink, true);
-  size_t received = 0;
-  for (UdpReceiver& receiver : receivers_) received += receiver.receive(sorter);
-  return received;
-}
-
-bool DeviceLink::has_unread(const wire::Path& path, wire::Qpn destination) noexcept {
-  return path.loopback && rings_.has_unread(path, destination);
-}
-
-void DeviceLink::add_waits(std::vector<pollfd>& waits) const {
-  for (const UdpReceiver& receiver : receivers_) waits.push_back({receiver.socket(), POLLIN});
-  if (has_backlog()) waits.push_back({sender_->blocked_socket(), POLLOUT});
+  return udp_ ? udp_->receive(sorter) : 0;
 }
 
 }  // namespace softrnic::link

@@ -74,13 +74,14 @@ Eal::Eal(const std::string& devargs, const std::string& scratch, unsigned queues
   std::vector<char*> arguments;
   arguments.reserve(words.size());
   for (std::string& word : words) arguments.push_back(word.data());
+  const cpu_set_t cpus = cpus_of_thread();  // DPDK pins the thread that starts it.
   const int result = rte_eal_init(static_cast<int>(arguments.size()), arguments.data());
   directory.empty() ? ::unsetenv("RUNTIME_DIRECTORY")
                     : ::setenv("RUNTIME_DIRECTORY", directory.c_str(), 1);
   if (result < 0) {
     fail(EIO, "DPDK cannot start with '{}' ({}): {}", devargs, first_complaint(), advice(devargs));
   }
-  unpin_thread();
+  run_on(cpus);
 }
 
 // DPDK would unmap its memory under its own thread, which is busy if a memif peer is leaving too.

@@ -66,8 +66,11 @@ Ethdev::Ethdev(const std::string& devargs, const std::string& scratch, uint16_t 
     : eal_(devargs, scratch, queues), id_(rte_eth_find_next(0)), queues_(queues) {
   rte_eth_dev_info info{};
   if (rte_eth_dev_info_get(id_, &info) != 0) {
-    fail(ENODEV, "DPDK finds no Ethernet port in '{}' ({}): {}", devargs, Eal::first_complaint(),
-         Eal::advice(devargs));
+    // af_packet names its fanout group by the process id XOR the ifindex, which another pump may
+    // have too. EAGAIN asks for a new process.
+    const bool may_work_again = Eal::first_complaint().find("PACKET_FANOUT") != std::string::npos;
+    fail(may_work_again ? EAGAIN : ENODEV, "DPDK finds no Ethernet port in '{}' ({}): {}", devargs,
+         Eal::first_complaint(), Eal::advice(devargs));
   }
   const std::string_view driver = info.driver_name;
   ifindex_ = info.if_index;

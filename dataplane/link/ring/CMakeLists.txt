@@ -1,3 +1,3 @@
 softrnic_layer(ring
-  SOURCES fabric_memory.cpp ring.cpp ring_link.cpp
+  SOURCES chunk_pool.cpp fabric_memory.cpp ring.cpp ring_link.cpp slot_lifecycle.cpp waker.cpp
   USES softrnic::fault softrnic::link)

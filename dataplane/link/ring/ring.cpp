@@ -1,8 +1,9 @@
 #include "dataplane/link/ring/ring.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "dataplane/wire/transport_headers.h"
+#include "dataplane/wire/packet.h"
 
 namespace softrnic::link {
 namespace {
@@ -10,49 +11,42 @@ namespace {
 // A stamp is the size of the packet and these flags.
 constexpr uint32_t kSizeMask = 0xffff;
 constexpr uint32_t kHasPath = 1U << 16;
-constexpr uint32_t kSkipsToStart = 1U << 17;
+constexpr uint32_t kJumps = 1U << 17;  // In place of a packet comes the line of the next chunk.
 
 // An ACK must leave before its receive completes, even if the writer's own data has filled the
 // ring.
 constexpr size_t kAckSize = sizeof(wire::Bth) + sizeof(wire::Aeth);
-constexpr size_t kRoomForAcks = 4096;
+constexpr size_t kRoomForAcks = 8 * Chunk::kSmallSize;
 
 // Each line was last in the reader's cache, and takes as long to fetch as a few packets to make.
 constexpr size_t kLookAhead = 8 * kCacheLine;
 
 constexpr size_t kMostHidden = 2048;
 
-std::byte* record_at(Ring& ring, uint64_t position) {
-  return &ring.records[position % Ring::kCapacity];
+std::atomic_ref<uint32_t> stamp_at(std::byte* record) {
+  return std::atomic_ref(*reinterpret_cast<uint32_t*>(record));
 }
 
-std::atomic_ref<uint32_t> stamp_at(Ring& ring, uint64_t position) {
-  return std::atomic_ref(*reinterpret_cast<uint32_t*>(record_at(ring, position)));
-}
-
-size_t packet_offset(uint32_t stamp) {
+constexpr size_t packet_offset(uint32_t stamp) {
   return sizeof stamp + ((stamp & kHasPath) != 0 ? sizeof(wire::Path) : 0);
 }
 
-size_t room_before_end(uint64_t position) { return Ring::kCapacity - position % Ring::kCapacity; }
-
-size_t record_size(uint32_t stamp) {
+constexpr size_t record_size(uint32_t stamp) {
   return round_up(packet_offset(stamp) + (stamp & kSizeMask), kCacheLine);
 }
 
-bool is_skip(uint32_t stamp, uint64_t position) {
-  return (stamp & kSkipsToStart) != 0 || record_size(stamp) > room_before_end(position);
-}
-
-uint64_t after(uint32_t stamp, uint64_t position) {
-  return position + (is_skip(stamp, position) ? room_before_end(position) : record_size(stamp));
-}
+// The line after a record is needed too, for the zero stamp that ends the ring's contents.
+static_assert(record_size(wire::kMaxPacketSize | kHasPath) + kCacheLine <= Chunk::kSmallSize);
 
 }  // namespace
 
-RingWriter::RingWriter(Ring& ring) noexcept
-    : ring_(&ring), tail_(ring.head.load()), known_head_(tail_) {
-  while (const uint32_t stamp = stamp_at(ring, tail_).load()) tail_ = after(stamp, tail_);
+RingWriter::RingWriter(RingHeader& header, uint32_t reader_generation, ChunkPool& pool,
+                       size_t most_bytes) noexcept
+    : header_(header), pool_(pool), most_bytes_(most_bytes) {
+  header.start = RingHeader::Start{};
+  header.records_read = 0;
+  header.is_watched = header.writer_is_waiting = false;
+  header.reader_generation = reader_generation;
 }
 
 std::byte* RingWriter::reserve(const wire::Path& path, size_t size) noexcept {
@@ -61,71 +55,141 @@ std::byte* RingWriter::reserve(const wire::Path& path, size_t size) noexcept {
     reader_knows_path_ = false;
   }
   reserved_stamp_ = static_cast<uint32_t>(size) | (reader_knows_path_ ? 0 : kHasPath);
-  const bool wraps = is_skip(reserved_stamp_, tail_);
-  const size_t spared = size > kAckSize ? kRoomForAcks : 0;
-  if (!has_room(record_size(reserved_stamp_) + (wraps ? room_before_end(tail_) : 0) + spared))
-    return nullptr;
-  if (wraps) append(kSkipsToStart);
-
-  std::byte* record = record_at(*ring_, tail_);
-  if (!reader_knows_path_) store(record + sizeof reserved_stamp_, path);
-  return record + packet_offset(reserved_stamp_);
+  if (record_size(reserved_stamp_) + kCacheLine > static_cast<size_t>(end_ - tail_)) {
+    const bool is_ack = size <= kAckSize;
+    if (!make_room(is_ack)) {
+      if (!header_.writer_is_waiting.load()) header_.writer_is_waiting = true;
+      if (!make_room(is_ack)) return nullptr;  // The reader may have moved before it saw that.
+    }
+  }
+  if (!reader_knows_path_) store(tail_ + sizeof reserved_stamp_, path);
+  return tail_ + packet_offset(reserved_stamp_);
 }
 
 void RingWriter::commit() noexcept {
-  append(reserved_stamp_);
+  hidden_bytes_ += record_size(reserved_stamp_);
+  append(reserved_stamp_, tail_ + record_size(reserved_stamp_));
   reader_knows_path_ = true;
-  if (tail_ - hidden_from_ >= kMostHidden) publish();
+  if (hidden_bytes_ >= kMostHidden) publish();
 }
 
 void RingWriter::publish() noexcept {
   if (withheld_stamp_ == 0) return;
-  stamp_at(*ring_, hidden_from_)
-      .store(std::exchange(withheld_stamp_, 0), std::memory_order_release);
+  stamp_at(first_hidden_).store(std::exchange(withheld_stamp_, 0), std::memory_order_release);
+  hidden_bytes_ = 0;
 }
 
-// The line after the record is needed too, for the zero stamp that ends the ring's contents.
-bool RingWriter::has_room(size_t size) noexcept {
-  const auto fits = [&] { return tail_ + size - known_head_ < Ring::kCapacity; };
-  if (fits()) return true;
-  known_head_ = ring_->head.load(std::memory_order_acquire);
-  if (fits()) return true;
-  if (!ring_->writer_is_waiting.load()) ring_->writer_is_waiting = true;
-  known_head_ = ring_->head.load();
-  return fits();
-}
-
-void RingWriter::append(uint32_t stamp) noexcept {
-  const uint64_t next = after(stamp, tail_);
-  stamp_at(*ring_, next).store(0, std::memory_order_relaxed);
+void RingWriter::append(uint32_t stamp, std::byte* next) noexcept {
+  stamp_at(next).store(0, std::memory_order_relaxed);
   if (withheld_stamp_ == 0) {
     withheld_stamp_ = stamp;
-    hidden_from_ = tail_;
+    first_hidden_ = tail_;
   } else {
-    stamp_at(*ring_, tail_).store(stamp, std::memory_order_relaxed);
+    stamp_at(tail_).store(stamp, std::memory_order_relaxed);
   }
   tail_ = next;
-  __builtin_prefetch(record_at(*ring_, next + kLookAhead), 1);
+  ++written_;
+  __builtin_prefetch(next + kLookAhead, 1);
+}
+
+// A ring starts with a small chunk, and goes on with large ones. While the fabric has none of
+// those, the ring uses its one chunk again and again, and only ACKs get more.
+bool RingWriter::make_room(bool is_ack) noexcept {
+  reclaim();
+  const bool may_grow = !chunks_.empty() && bytes_held_ + kSlabSize <= most_bytes_;
+  std::optional<Chunk> chunk = may_grow ? pool_.take_large() : std::nullopt;
+  if (is_all_read()) {
+    shrink_to_nothing();
+    if (!chunk) chunk = pool_.take_small();
+    if (chunk) start_in(*chunk);
+    return chunk.has_value();
+  }
+  const size_t small_bytes = bytes_held_ % kSlabSize;
+  if (!chunk && is_ack && small_bytes < kRoomForAcks) chunk = pool_.take_small();
+  if (chunk) continue_in(*chunk);
+  return chunk.has_value();
+}
+
+void RingWriter::start_in(const Chunk& chunk) noexcept {
+  chunks_.push_back({chunk});
+  bytes_held_ += chunk.size;
+  tail_ = chunk.data;
+  end_ = chunk.data + chunk.size;
+  stamp_at(tail_).store(0, std::memory_order_relaxed);
+  header_.start = RingHeader::Start{chunk.line, ++epoch_};
+}
+
+// The reader passes a jump only together with the packet after it, so the jump is no record of its
+// own, and an unused reservation leaves nothing that looks unread.
+void RingWriter::continue_in(const Chunk& chunk) noexcept {
+  store(tail_ + sizeof kJumps, chunk.line);
+  append(kJumps, chunk.data);
+  chunks_.back().records_before_next = --written_;
+  chunks_.push_back({chunk});
+  bytes_held_ += chunk.size;
+  end_ = chunk.data + chunk.size;
+}
+
+void RingWriter::reclaim() noexcept {
+  const uint64_t read = header_.records_read.load();
+  auto held = chunks_.begin();
+  for (; held != chunks_.end() && read > held->records_before_next; ++held) {
+    bytes_held_ -= held->chunk.size;
+    pool_.give_back(held->chunk);
+  }
+  chunks_.erase(chunks_.begin(), held);
+}
+
+void RingWriter::shrink_to_nothing() noexcept {
+  if (chunks_.empty() || !is_all_read()) return;
+  header_.start = RingHeader::Start{0, ++epoch_};
+  discard();
+}
+
+void RingWriter::discard() noexcept {
+  for (const HeldChunk& held : chunks_) pool_.give_back(held.chunk);
+  chunks_.clear();
+  bytes_held_ = hidden_bytes_ = withheld_stamp_ = 0;
+  tail_ = end_ = nullptr;
+}
+
+// Once all is read, the writer may put the chunk to another use at any moment. It changes the start
+// first, so a stamp counts only if the start is still the same after it has been loaded.
+uint32_t RingReader::peek() noexcept {
+  is_stalled_ = false;
+  for (;;) {
+    const RingHeader::Start start = header_.start.load(std::memory_order_acquire);
+    if (start.line == 0 || (start != start_ && !move_to(start.line))) return 0;
+    start_ = start;
+    const uint32_t stamp = stamp_at(head_).load(std::memory_order_acquire);
+    if (stamp == 0) return 0;
+    const Line next = stamp == kJumps ? stamp_at(head_ + sizeof stamp).load() : 0;
+    if (header_.start.load(std::memory_order_acquire) != start) continue;
+    if (stamp != kJumps) return stamp;
+    if (!move_to(next)) return 0;
+  }
+}
+
+bool RingReader::move_to(Line line) noexcept {
+  std::byte* place = memory_.at(line);
+  is_stalled_ = place == nullptr;
+  if (!is_stalled_) head_ = place;
+  return !is_stalled_;
 }
 
 ConstBytes RingReader::next() noexcept {
-  while (const uint32_t stamp = stamp_at(ring_, position_).load(std::memory_order_acquire)) {
-    const std::byte* record = record_at(ring_, position_);
-    const bool skips = is_skip(stamp, position_);
-    position_ = after(stamp, position_);
-    if (skips) continue;
-    if ((stamp & kHasPath) != 0) ring_.path = load<wire::Path>(record + sizeof stamp);
-    return {record + packet_offset(stamp), stamp & kSizeMask};
-  }
-  return {};
+  const uint32_t stamp = peek();
+  if (stamp == 0) return {};
+  const std::byte* record = std::exchange(head_, head_ + record_size(stamp));
+  ++read_;
+  if ((stamp & kHasPath) != 0) path_ = load<wire::Path>(record + sizeof stamp);
+  return {record + packet_offset(stamp), stamp & kSizeMask};
 }
 
 bool RingReader::finish() noexcept {
-  if (position_ == ring_.head.load(std::memory_order_relaxed)) return false;
-  ring_.head = position_;
-  return ring_.writer_is_waiting.load() && ring_.writer_is_waiting.exchange(false);
+  if (!has_unfinished()) return false;
+  header_.records_read = finished_ = read_;
+  return header_.writer_is_waiting.load() && header_.writer_is_waiting.exchange(false);
 }
-
-bool is_empty(Ring& ring) noexcept { return stamp_at(ring, ring.head.load()).load() == 0; }
 
 }  // namespace softrnic::link

@@ -1,36 +1,26 @@
 #pragma once
 
-#include <array>
-#include <atomic>
-#include <cstdint>
+// A ring carries packets from one slot to another. It is a chain of the writer's chunks, which
+// grows while the reader is behind, and is given up while nothing is sent.
+//
+// A record starts on a cache line, with a stamp that is zero until the record is whole. So the
+// reader polls the data itself, a short packet costs it one cache miss, and a writer that is killed
+// leaves nothing torn. The last record of a chunk says where the next chunk is.
 
-#include "base/bytes.h"
+#include <vector>
+
+#include "dataplane/link/ring/chunk_pool.h"
 #include "dataplane/wire/path.h"
 
 namespace softrnic::link {
 
-// Packets from one slot to another, in shared memory. All zeros is an empty ring.
-//
-// A record starts on a cache line, with a stamp that is zero until the record is whole. So the
-// reader polls the data itself, and a short packet costs it one cache miss. There is no shared
-// tail: a new writer finds it by walking from the head, and a killed writer leaves nothing torn.
-struct Ring {
-  static constexpr size_t kCapacity = 512 * 1024;
-
-  // The reader's.
-  alignas(kCacheLine) std::atomic<uint64_t> head;
-  alignas(kCacheLine) wire::Path path;  // Of the last record. Only a change is written down.
-
-  alignas(kCacheLine) std::atomic<bool> is_watched;  // The reader polls this ring unasked.
-  std::atomic<bool> writer_is_waiting;
-
-  alignas(4096) std::array<std::byte, kCapacity> records;
-};
-
 class RingWriter {
  public:
-  RingWriter() = default;
-  explicit RingWriter(Ring& ring) noexcept;
+  // `header` has no reader yet, or one that has left. The ring takes up to `most_bytes`.
+  RingWriter(RingHeader& header, uint32_t reader_generation, ChunkPool& pool,
+             size_t most_bytes) noexcept;
+
+  RingHeader& header() const noexcept { return header_; }
 
   // Null if the ring is full. The reader will then see `writer_is_waiting` when it makes room.
   std::byte* reserve(const wire::Path& path, size_t size) noexcept;
@@ -38,38 +28,79 @@ class RingWriter {
   // would take each line from the writer while it is being written.
   void commit() noexcept;
   void publish() noexcept;
-  bool has_unread() const noexcept { return ring_->head.load() != tail_; }
+
+  uint64_t records_written() const noexcept { return written_; }
+  size_t bytes_held() const noexcept { return bytes_held_; }
+
+  // Gives back the chunks that the reader is past.
+  void reclaim() noexcept;
+  // Gives back the last chunk too, if all is read.
+  void shrink_to_nothing() noexcept;
+  // Gives back everything. The reader has left.
+  void discard() noexcept;
 
  private:
-  bool has_room(size_t size) noexcept;
-  void append(uint32_t stamp) noexcept;
+  struct HeldChunk {
+    Chunk chunk;
+    uint64_t records_before_next = UINT64_MAX;
+  };
 
-  Ring* ring_ = nullptr;
-  uint64_t tail_ = 0;
-  uint64_t known_head_ = 0;
-  uint64_t hidden_from_ = 0;
-  uint32_t withheld_stamp_ = 0;  // Of the record there, which hides the later ones.
+  bool is_all_read() const noexcept { return header_.records_read.load() == written_; }
+  bool make_room(bool is_ack) noexcept;
+  void start_in(const Chunk& chunk) noexcept;
+  void continue_in(const Chunk& chunk) noexcept;
+  void append(uint32_t stamp, std::byte* next) noexcept;
+
+  RingHeader& header_;
+  ChunkPool& pool_;
+  size_t most_bytes_;
+  std::vector<HeldChunk> chunks_;  // Oldest first.
+  size_t bytes_held_ = 0;
+  uint32_t epoch_ = 0;
+
+  std::byte* tail_ = nullptr;
+  std::byte* end_ = nullptr;  // Of the last chunk.
+  uint64_t written_ = 0;
   uint32_t reserved_stamp_ = 0;
+  std::byte* first_hidden_ = nullptr;
+  uint32_t withheld_stamp_ = 0;  // Of that record, which hides the later ones.
+  size_t hidden_bytes_ = 0;
   wire::Path path_;
   bool reader_knows_path_ = false;
 };
 
-// Takes packets from a ring. Their memory is given back by finish().
 class RingReader {
  public:
-  explicit RingReader(Ring& ring) noexcept
-      : ring_(ring), position_(ring.head.load(std::memory_order_relaxed)) {}
+  RingReader(RingHeader& header, const FabricMemory& memory) noexcept
+      : header_(header), memory_(memory) {}
 
-  // Empty if there is no packet. Its path is in the ring.
+  RingHeader& header() const noexcept { return header_; }
+
+  // Empty if there is no packet. It stays valid until finish().
   ConstBytes next() noexcept;
-  // Returns true if the writer waits for the room that this has made.
+  const wire::Path& path() const noexcept { return path_; }  // Of the last packet.
+  // Lets the writer reuse what has been read. Returns true if it waits for that.
   bool finish() noexcept;
 
- private:
-  Ring& ring_;
-  uint64_t position_;
-};
+  // False also if the next record is in memory that cannot be mapped just now.
+  bool is_empty() noexcept { return peek() == 0 && !is_stalled_; }
+  bool is_stalled() const noexcept { return is_stalled_; }
+  uint64_t records_read() const noexcept { return read_; }
+  bool has_unfinished() const noexcept { return read_ != finished_; }
 
-bool is_empty(Ring& ring) noexcept;
+ private:
+  // The stamp of the next record, or 0.
+  uint32_t peek() noexcept;
+  bool move_to(Line line) noexcept;
+
+  RingHeader& header_;
+  const FabricMemory& memory_;
+  RingHeader::Start start_{};
+  std::byte* head_ = nullptr;
+  uint64_t read_ = 0;
+  uint64_t finished_ = 0;
+  bool is_stalled_ = false;
+  wire::Path path_;  // Only a change is written into the ring.
+};
 
 }  // namespace softrnic::link

@@ -8,7 +8,7 @@
 namespace softrnic::link {
 namespace {
 
-using wire::Slot;
+using Phase = Tenure::Phase;
 
 constexpr size_t kBurst = 64;
 
@@ -16,40 +16,60 @@ constexpr size_t kBurst = 64;
 // stays empty for this long is left alone, so that polling does not slow down as peers come and go.
 constexpr uint32_t kIdlePollsBeforeUnwatching = 4096;
 
+constexpr Duration kSweepInterval = 1s;
+constexpr Duration kRetryInterval = 5ms;
+
+void add_to(std::atomic<uint8_t>& own_count, int amount) {
+  own_count.store(own_count.load(std::memory_order_relaxed) + amount, std::memory_order_release);
+}
+
 }  // namespace
 
-RingLink::RingLink(const FabricMemory& memory, Slot self, Fd doorbell)
+RingLink::RingLink(const FabricMemory& memory, Slot self, Fd wakeup_socket, size_t ring_size)
     : memory_(memory),
       self_(self),
       state_(memory.state(self)),
-      doorbell_(std::move(doorbell)),
-      outgoing_(wire::kSlots),
-      discarded_(wire::kMaxPacketSize),
-      incoming_(wire::kSlots) {
-  unannounced_.reserve(wire::kSlots);
-  watched_.reserve(wire::kSlots);
+      waker_(memory, self, std::move(wakeup_socket)),
+      pool_(memory, self),
+      ring_size_(ring_size),
+      discarded_(wire::kMaxPacketSize) {}
+
+bool RingLink::is_open(Slot slot) const noexcept {
+  return slot < memory_.slot_count() && memory_.state(slot).tenure.load().phase == Phase::kOpen;
 }
 
 std::byte* RingLink::reserve_for(Slot to, const wire::Path& path, size_t size) noexcept {
-  reserved_ = open_outgoing(to);
   reserved_slot_ = to;
   reserved_loopback_size_ = path.loopback ? size : 0;
-  return reserved_ != nullptr ? reserved_->writer.reserve(path, size) : discarded_.data();
+  reserved_ = find_outgoing(to);
+  if (reserved_ == nullptr) {
+    if (!is_open(to)) return discarded_.data();
+    reserved_ = open_outgoing(to);
+    if (reserved_ == nullptr) return nullptr;
+  }
+  if (next_sweep_ == kNever) next_sweep_ = Clock::now() + kSweepInterval;
+  return reserved_->writer.reserve(path, size);
+}
+
+// Null unless the slot is open, and we have a ring to its present owner.
+RingLink::Outgoing* RingLink::find_outgoing(Slot to) const noexcept {
+  Outgoing* outgoing = to < outgoing_.size() ? outgoing_[to].get() : nullptr;
+  return outgoing != nullptr && outgoing->reader == memory_.state(to).tenure.load() ? outgoing
+                                                                                    : nullptr;
 }
 
 RingLink::Outgoing* RingLink::open_outgoing(Slot to) noexcept {
-  Outgoing& outgoing = outgoing_[to];
-  const uint32_t generation = memory_.state(to).generation.load(std::memory_order_acquire);
-  if (generation % 2 == 0) return nullptr;
-  if (generation == outgoing.generation) return &outgoing;
+  const Tenure reader = memory_.state(to).tenure;
+  std::atomic<Line>& slab = state_.header_slabs[to / kHeadersPerSlab];
+  if (slab == 0) slab = memory_.take_slab(self_, FabricMemory::SlabKind::kBasic);
+  if (slab == 0 || reader.phase != Phase::kOpen) return nullptr;
 
-  if (!outgoing.ring) outgoing.ring = memory_.map_ring(self_, to);
-  if (!outgoing.ring) return nullptr;
-  state_.peers.insert(to);
-  memory_.state(to).peers.insert(self_);
-  outgoing.writer = RingWriter(*outgoing.ring.as<Ring>());
-  outgoing.generation = generation;
-  return &outgoing;
+  if (to >= outgoing_.size()) outgoing_.resize(to + 1);
+  if (outgoing_[to]) outgoing_[to]->writer.discard();  // It led to an earlier owner.
+  auto& header = *reinterpret_cast<RingHeader*>(memory_.at(memory_.header_line(self_, to)));
+  outgoing_[to] = std::make_unique<Outgoing>(
+      Outgoing{RingWriter(header, reader.generation, pool_, ring_size_), reader});
+  return outgoing_[to].get();
 }
 
 void RingLink::commit() noexcept {
@@ -61,6 +81,7 @@ void RingLink::commit() noexcept {
 
 bool RingLink::forward(Slot to, const wire::Path& path, ConstBytes packet) noexcept {
   std::byte* buffer = reserve_for(to, path, packet.size());
+  if (buffer == nullptr) ++memory_.state(to).overruns;
   if (buffer == nullptr || reserved_ == nullptr) return false;
   std::memcpy(buffer, packet.data(), packet.size());
   commit();
@@ -68,26 +89,73 @@ bool RingLink::forward(Slot to, const wire::Path& path, ConstBytes packet) noexc
 }
 
 void RingLink::flush() noexcept {
-  if (unannounced_.empty()) return;
-  for (const Slot to : unannounced_) outgoing_[to].writer.publish();
+  if (!unannounced_.empty()) announce();
+  for (const uint32_t index : no_longer_owing_) add_to(state_.owing_qps[index], -1);
+  no_longer_owing_.clear();
+  for (const Slot from : unfinished_) {
+    if (incoming_[from] && incoming_[from]->reader.finish()) waker_.wake(from);
+  }
+  unfinished_.clear();
+  if (waker_.owes_wakeups() || pool_.has_shortage()) retry_soon();
+}
+
+void RingLink::announce() noexcept {
+  for (const Slot to : unannounced_) outgoing_[to]->writer.publish();
   full_fence();  // Either the reader sees the records, or we see that it has stopped looking.
   for (const Slot to : unannounced_) {
-    Outgoing& outgoing = outgoing_[to];
+    Outgoing& outgoing = *outgoing_[to];
     outgoing.is_unannounced = false;
-    if (!outgoing.ring.as<Ring>()->is_watched.load()) memory_.state(to).knocking.insert(self_);
-    wake(to);
+    if (!outgoing.writer.header().is_watched.load())
+      memory_.state(to).unwatched_writers.insert(self_);
+    waker_.wake(to);
   }
   unannounced_.clear();
 }
 
+void RingLink::retry_soon() noexcept {
+  if (next_retry_ == kNever) next_retry_ = Clock::now() + kRetryInterval;
+}
+
+void RingLink::run_timers(Instant now) noexcept {
+  if (now >= next_retry_) {
+    next_retry_ = kNever;
+    waker_.retry();
+    for (const Slot from : std::exchange(unmappable_, {})) watch(from);
+    if (pool_.has_shortage()) sweep(true);
+    if (waker_.owes_wakeups()) retry_soon();
+  }
+  if (now >= next_sweep_) {
+    sweep(false);
+    pool_.trim();
+    next_sweep_ = pool_.holds_slabs() ? now + kSweepInterval : kNever;
+  }
+}
+
+// In a shortage, a ring that has nothing in it may not keep a large chunk for later.
+void RingLink::sweep(bool is_shortage) noexcept {
+  pool_.end_shortage();
+  for (size_t to = 0; to < outgoing_.size(); ++to) {
+    if (!outgoing_[to]) continue;
+    auto& [writer, reader, written_at_sweep, is_unannounced] = *outgoing_[to];
+    const Tenure now = memory_.state(to).tenure;
+    if (now != reader && now != Tenure{reader.generation, Phase::kClosed}) writer.discard();
+    writer.reclaim();
+    const uint64_t written = writer.records_written();
+    if (is_shortage ? writer.bytes_held() >= kSlabSize
+                    : std::exchange(written_at_sweep, written) == written) {
+      writer.shrink_to_nothing();
+    }
+  }
+}
+
 size_t RingLink::receive(PacketSink& sink) noexcept {
-  state_.knocking.take_each([this](Slot from) { watch(from); });
+  state_.unwatched_writers.take_each([this](Slot from) { watch(from); });
   size_t received = 0;
   for (size_t turns = watched_.size(); turns > 0 && received < kBurst; --turns) {
     if (next_watched_ >= watched_.size()) next_watched_ = 0;
     const Slot from = watched_[next_watched_];
     received += receive_from(from, sink, kBurst - received);
-    if (stops_watching(incoming_[from])) {
+    if (stops_watching(from)) {
       watched_.erase(watched_.begin() + static_cast<ptrdiff_t>(next_watched_));
     } else {
       ++next_watched_;
@@ -97,41 +165,100 @@ size_t RingLink::receive(PacketSink& sink) noexcept {
 }
 
 size_t RingLink::receive_from(Slot from, PacketSink& sink, size_t limit) noexcept {
-  Incoming& incoming = incoming_[from];
-  Ring& ring = *incoming.ring.as<Ring>();
-  RingReader reader(ring);
+  Incoming& incoming = *incoming_[from];
+  RingReader& reader = incoming.reader;
+  const bool was_finished = !reader.has_unfinished();
   size_t received = 0;
   for (; received < limit; ++received) {
     const ConstBytes packet = reader.next();
     if (packet.size() < sizeof(wire::Bth)) break;
-    if (ring.path.loopback) counters().count_received(LinkKind::kRing, packet.size());
-    sink.deliver(ring.path, packet);
+    if (reader.path().loopback) counters().count_received(LinkKind::kRing, packet.size());
+    sink.deliver(reader.path(), packet);
   }
-  if (reader.finish()) wake(from);
+  if (was_finished && reader.has_unfinished()) unfinished_.push_back(from);
+  if (reader.is_stalled()) retry_soon();
   incoming.idle_polls = received > 0 ? 0 : incoming.idle_polls + 1;
   return received;
 }
 
-void RingLink::watch(Slot from) noexcept {
-  Incoming& incoming = incoming_[from];
-  if (!incoming.ring) incoming.ring = memory_.map_ring(from, self_);
-  if (!incoming.ring) return;  // The writer knocks again with its next burst.
-  incoming.ring.as<Ring>()->is_watched = true;
-  incoming.idle_polls = 0;
-  if (!std::exchange(incoming.is_watched, true)) watched_.push_back(from);
+// The daemon keeps a writer's memory until its readers have released it. So if the header names us,
+// and the writer's slot has not changed meanwhile, it is ours to use from here on.
+RingLink::Incoming* RingLink::open_incoming(Slot from) noexcept {
+  if (from < incoming_.size() && incoming_[from]) return incoming_[from].get();
+  if (from >= memory_.slot_count()) return nullptr;
+  const uint32_t generation = memory_.state(from).tenure.load().generation;
+  const Line line = memory_.header_line(from, self_);
+  if (line == 0) return nullptr;
+  auto* header = reinterpret_cast<RingHeader*>(memory_.at(line));
+  if (header == nullptr) {
+    unmappable_.push_back(from);
+    retry_soon();
+    return nullptr;
+  }
+  if (header->reader_generation != state_.tenure.load().generation || header->is_released)
+    return nullptr;
+  const Tenure writer = memory_.state(from).tenure;
+  if (writer.phase == Phase::kFree) return nullptr;
+  if (writer.generation != generation) {
+    state_.unwatched_writers.insert(from);
+    return nullptr;
+  }
+  if (from >= incoming_.size()) incoming_.resize(from + 1);
+  incoming_[from] = std::make_unique<Incoming>(Incoming{RingReader(*header, memory_)});
+  return incoming_[from].get();
 }
 
-bool RingLink::stops_watching(Incoming& incoming) noexcept {
+void RingLink::watch(Slot from) noexcept {
+  Incoming* incoming = open_incoming(from);
+  if (incoming == nullptr) return;
+  incoming->writer_has_left = memory_.state(from).tenure.load().phase == Phase::kLeft;
+  incoming->reader.header().is_watched = true;
+  incoming->idle_polls = 0;
+  if (!std::exchange(incoming->is_watched, true)) watched_.push_back(from);
+}
+
+bool RingLink::stops_watching(Slot from) noexcept {
+  Incoming& incoming = *incoming_[from];
+  RingHeader& header = incoming.reader.header();
+  if (incoming.writer_has_left && incoming.reader.is_empty()) {
+    incoming_[from].reset();
+    header.is_released = true;
+    return true;
+  }
   if (incoming.idle_polls < kIdlePollsBeforeUnwatching) return false;
-  Ring& ring = *incoming.ring.as<Ring>();
-  ring.is_watched = false;
-  incoming.is_watched = !is_empty(ring);  // A record may have come just before the writer saw that.
+  header.is_watched = false;
+  full_fence();  // A record may have come just before the writer saw that.
+  incoming.is_watched = !incoming.reader.is_empty();
   return !incoming.is_watched;
 }
 
-bool RingLink::has_unread(const wire::Path& /*path*/, wire::Qpn destination) noexcept {
-  const Outgoing* outgoing = open_outgoing(destination.slot());
-  return outgoing != nullptr && outgoing->writer.has_unread();
+bool RingLink::is_in_transit(const wire::Path& /*path*/, wire::Qpn destination,
+                             Receipt& receipt) noexcept {
+  const Slot peer = slot_of(destination);
+  const Outgoing* outgoing = find_outgoing(peer);
+  if (outgoing == nullptr) return false;
+  if (!receipt.last_request) receipt.last_request = outgoing->writer.records_written();
+  return outgoing->writer.header().records_read < *receipt.last_request ||
+         memory_.state(peer).owing_qps[destination.index()] != 0 ||
+         is_receiving_answers(peer, receipt);
+}
+
+// An answer that exists is among the records that the ring can hold now.
+bool RingLink::is_receiving_answers(Slot from, Receipt& receipt) noexcept {
+  Incoming* incoming = open_incoming(from);
+  if (incoming == nullptr) return std::ranges::count(unmappable_, from) > 0;
+  const uint64_t read = incoming->reader.records_read();
+  if (!receipt.last_answer) receipt.last_answer = read + 2 * kEngineRingSize / kCacheLine;
+  if (incoming->reader.is_empty()) receipt.last_answer = read;
+  return read < *receipt.last_answer;
+}
+
+void RingLink::set_owes_answers(wire::Qpn responder, bool owes) noexcept {
+  if (owes) {
+    add_to(state_.owing_qps[responder.index()], 1);
+  } else {
+    no_longer_owing_.push_back(responder.index());
+  }
 }
 
 void RingLink::leave_note(wire::Qpn author, const Phrase& note) noexcept {
@@ -141,31 +268,12 @@ void RingLink::leave_note(wire::Qpn author, const Phrase& note) noexcept {
 }
 
 Phrase RingLink::read_note(wire::Qpn author) const noexcept {
-  const SlotState& state = memory_.state(author.slot());
+  const Slot slot = slot_of(author);
+  if (slot >= memory_.slot_count()) return {};
+  const SlotState& state = memory_.state(slot);
   if (state.note_author != author.value()) return {};
   const Phrase note = state.note;
   return state.note_author == author.value() ? note : Phrase();
-}
-
-void RingLink::want_doorbell(bool wanted) noexcept {
-  state_.wants_doorbell = wanted;
-  full_fence();
-}
-
-void RingLink::silence_doorbell() noexcept {
-  char chime = 0;
-  sys::recv(doorbell_.get(), &chime, 1, MSG_DONTWAIT);
-}
-
-void RingLink::wake(Slot slot) const noexcept {
-  SlotState& state = memory_.state(slot);
-  if (state.wants_doorbell.load() && state.wants_doorbell.exchange(false)) ring_doorbell(state);
-}
-
-// The doorbell is a socket, not a futex, so that its owner can wait for the network as well.
-void RingLink::ring_doorbell(const SlotState& state) const noexcept {
-  const char chime = 0;
-  sys::send(doorbell_.get(), &chime, 1, MSG_DONTWAIT, &state.doorbell, state.doorbell_size);
 }
 
 }  // namespace softrnic::link

@@ -1,78 +1,105 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "dataplane/link/link.h"
-#include "dataplane/link/ring/fabric_memory.h"
+#include "dataplane/link/ring/ring.h"
+#include "dataplane/link/ring/waker.h"
 
 namespace softrnic::link {
 
-// One slot's end of all its rings. As a Link, it sends to the slot in the destination's QP number.
-// It counts only loopback packets: the others are counted where they meet the wire.
+// One slot's end of all its rings. As a Link, it sends to the slot that has the destination's QP
+// number. It counts only loopback packets: the others are counted where they meet the wire.
 class RingLink final : public Link {
  public:
-  RingLink(const FabricMemory& memory, wire::Slot self, Fd doorbell);
+  // How long a ring may grow. An engine waits for room. Whoever forwards from a wire cannot, and so
+  // gets as much as a UDP socket has.
+  static constexpr size_t kEngineRingSize = 512 * 1024 + Chunk::kSmallSize;
+  static constexpr size_t kForwarderRingSize = 4 << 20;
 
-  wire::Slot slot() const noexcept { return self_; }
+  RingLink(const FabricMemory& memory, Slot self, Fd wakeup_socket,
+           size_t ring_size = kEngineRingSize);
+
+  Slot slot() const noexcept { return self_; }
+  Slot slot_of(wire::Qpn qp) const noexcept { return memory_.slot_of(qp); }
   Counters& counters() const noexcept { return state_.counters; }
   LateAck& late_ack() const noexcept { return state_.late_ack; }
+  Waker& waker() noexcept { return waker_; }
 
   std::byte* reserve(const wire::Path& path, wire::Qpn destination, size_t size) noexcept override {
-    return reserve_for(destination.slot(), path, size);
+    return reserve_for(slot_of(destination), path, size);
   }
-  // A packet for a slot that nobody owns is dropped.
-  std::byte* reserve_for(wire::Slot to, const wire::Path& path, size_t size) noexcept;
+  // A packet for a slot that is not open is dropped.
+  std::byte* reserve_for(Slot to, const wire::Path& path, size_t size) noexcept;
   void commit() noexcept override;
   // For those who must not wait. False if the packet was dropped.
-  bool forward(wire::Slot to, const wire::Path& path, ConstBytes packet) noexcept;
+  bool forward(Slot to, const wire::Path& path, ConstBytes packet) noexcept;
+  // Also tells the writers what has been received, now that the answers to it are on their way.
   void flush() noexcept override;
   size_t receive(PacketSink& sink) noexcept override;
-  bool has_unread(const wire::Path& path, wire::Qpn destination) noexcept override;
+
+  uint64_t overruns() const noexcept override { return state_.overruns; }
+  bool is_in_transit(const wire::Path& path, wire::Qpn destination,
+                     Receipt& receipt) noexcept override;
+  void set_owes_answers(wire::Qpn responder, bool owes) noexcept override;
   void leave_note(wire::Qpn author, const Phrase& note) noexcept override;
   Phrase read_note(wire::Qpn author) const noexcept override;
 
-  // To sleep: ask for the doorbell, receive() once more, and poll doorbell() for input.
-  void want_doorbell(bool wanted) noexcept;
-  int doorbell() const noexcept { return doorbell_.get(); }
-  void silence_doorbell() noexcept;
-  // Any thread may call it.
-  void ring_own_doorbell() const noexcept { ring_doorbell(state_); }
+  // run_timers() gives back the memory of idle rings, and retries what has failed. A deadline for
+  // receive() is among these too.
+  Instant next_deadline() const noexcept { return std::min(next_sweep_, next_retry_); }
+  void run_timers(Instant now) noexcept;
 
  private:
   struct Outgoing {
-    Mapping ring;
     RingWriter writer;
-    uint32_t generation = 0;  // Of the reader's slot, when the writer was made.
+    Tenure reader;
+    uint64_t written_at_sweep = 0;
     bool is_unannounced = false;
   };
   struct Incoming {
-    Mapping ring;
+    RingReader reader;
     bool is_watched = false;
+    bool writer_has_left = false;
     uint32_t idle_polls = 0;
   };
 
-  Outgoing* open_outgoing(wire::Slot to) noexcept;
-  void watch(wire::Slot from) noexcept;
-  bool stops_watching(Incoming& incoming) noexcept;
-  size_t receive_from(wire::Slot from, PacketSink& sink, size_t limit) noexcept;
-  void wake(wire::Slot slot) const noexcept;
-  void ring_doorbell(const SlotState& state) const noexcept;
+  bool is_open(Slot slot) const noexcept;
+  Outgoing* find_outgoing(Slot to) const noexcept;
+  Outgoing* open_outgoing(Slot to) noexcept;
+  void announce() noexcept;
+  void sweep(bool is_shortage) noexcept;
+
+  Incoming* open_incoming(Slot from) noexcept;
+  void watch(Slot from) noexcept;
+  bool stops_watching(Slot from) noexcept;
+  size_t receive_from(Slot from, PacketSink& sink, size_t limit) noexcept;
+  bool is_receiving_answers(Slot from, Receipt& receipt) noexcept;
+  void retry_soon() noexcept;
 
   const FabricMemory& memory_;
-  wire::Slot self_;
+  Slot self_;
   SlotState& state_;
-  Fd doorbell_;
+  Waker waker_;
+  ChunkPool pool_;
+  size_t ring_size_;
+  Instant next_sweep_ = kNever;
+  Instant next_retry_ = kNever;
 
-  std::vector<Outgoing> outgoing_;
-  std::vector<wire::Slot> unannounced_;
+  std::vector<std::unique_ptr<Outgoing>> outgoing_;  // By slot.
+  std::vector<Slot> unannounced_;
   Outgoing* reserved_ = nullptr;  // Null if the packet is being written into `discarded_`.
-  wire::Slot reserved_slot_ = 0;
+  Slot reserved_slot_ = 0;
   size_t reserved_loopback_size_ = 0;
   std::vector<std::byte> discarded_;
 
-  std::vector<Incoming> incoming_;
-  std::vector<wire::Slot> watched_;
+  std::vector<std::unique_ptr<Incoming>> incoming_;  // By slot.
+  std::vector<Slot> watched_;
   size_t next_watched_ = 0;
+  std::vector<Slot> unfinished_;
+  std::vector<Slot> unmappable_;
+  std::vector<uint32_t> no_longer_owing_;  // Indexes of QPs, until their answers are flushed.
 };
 
 }  // namespace softrnic::link

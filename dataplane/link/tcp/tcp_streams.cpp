@@ -4,6 +4,8 @@
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <bit>
 
 #include "base/log.h"
@@ -25,7 +27,7 @@ Stream::Transfer outcome_of(ssize_t result) {
 
 class TcpStreams::Socket final : public Stream {
  public:
-  Socket(TcpStreams& set, Fd socket) : set_(set), socket_(std::move(socket)) {
+  Socket(TcpStreams& set, Fd socket) : set_(set), socket_(make_private(std::move(socket))) {
     const int on = 1;
     check(::syscall(SYS_setsockopt, socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on),
           "turn off Nagle's algorithm");
@@ -69,8 +71,14 @@ class TcpStreams::Socket final : public Stream {
 
   void shut_down() noexcept override { ::syscall(SYS_shutdown, socket_.get(), SHUT_WR); }
 
-  // Unlike closing with a linger time of 0, this does not wait for the last duplicate.
   void abort() noexcept override {
+    int unacknowledged = 0;
+    ::syscall(SYS_ioctl, socket_.get(), SIOCOUTQ, &unacknowledged);
+    unacknowledged > 0 ? shut_down() : reset();
+  }
+
+  // Unlike closing with a linger time of 0, this does not wait for the last duplicate.
+  void reset() noexcept override {
     const sockaddr nowhere{.sa_family = AF_UNSPEC};
     sys::connect(socket_.get(), &nowhere, sizeof nowhere);
   }
@@ -85,14 +93,12 @@ class TcpStreams::Socket final : public Stream {
     listener()->on_writable();
   }
 
-  void abandon() noexcept { socket_.reset(); }
-
  private:
   // A socket that is not watched would hang, so it is made to fail.
   void want(uint32_t event, bool is_wanted) noexcept {
-    if (watch(is_wanted ? interest_ | event : interest_ & ~event) == 0 || !socket_) return;
+    if (watch(is_wanted ? interest_ | event : interest_ & ~event) == 0) return;
     log::error("cannot watch a TCP socket: errno {}", errno);
-    abort();
+    reset();
     if (listener() != nullptr) listener()->on_readable();
   }
 
@@ -116,8 +122,8 @@ class TcpStreams::Socket final : public Stream {
 };
 
 TcpStreams::TcpStreams()
-    : epoll_(static_cast<int>(
-          check(::syscall(SYS_epoll_create1, EPOLL_CLOEXEC), "create an epoll set"))) {}
+    : epoll_(make_private(Fd(static_cast<int>(
+          check(::syscall(SYS_epoll_create1, EPOLL_CLOEXEC), "create an epoll set"))))) {}
 
 std::unique_ptr<Stream> TcpStreams::adopt(Fd socket) {
   return std::make_unique<Socket>(*this, std::move(socket));
@@ -134,11 +140,6 @@ void TcpStreams::poll() noexcept {
   for (const epoll_event& event : std::span(events).first(std::max(count, 0L))) {
     static_cast<Socket*>(event.data.ptr)->notify(event.events);
   }
-}
-
-void TcpStreams::abandon() noexcept {
-  epoll_.reset();
-  for (Socket* socket : sockets_) socket->abandon();
 }
 
 }  // namespace softrnic::iwarp

@@ -21,9 +21,6 @@ class TcpStreams final : public Poller {
   int fd() const noexcept { return epoll_.get(); }
   void poll() noexcept override;
 
-  // For a forked child: closes every descriptor, and leaves the parent's connections as they are.
-  void abandon() noexcept;
-
  private:
   class Socket;
 

@@ -1,3 +1,3 @@
 softrnic_layer(udp
-  SOURCES socket_options.cpp udp_port_group.cpp udp_receiver.cpp udp_sender.cpp
+  SOURCES ipv4_id_filter.cpp socket_options.cpp udp_port_group.cpp udp_receiver.cpp udp_sender.cpp
   USES softrnic::link)

@@ -74,6 +74,7 @@ Fd UdpPortGroup::open_socket(bool is_shared) const {
   check(set_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, ifindex_), "bind a socket to " + netdev_);
   set_option(socket, SOL_SOCKET, SO_REUSEPORT, int{is_shared});
   set_option(socket, SOL_UDP, UDP_GRO, 1);
+  set_option(socket, SOL_SOCKET, SO_RXQ_OVFL, 1);
   ask_for_headers(socket, has_ipv6);
   hear_all_multicast(socket, false);
   enlarge_buffers(socket);
@@ -96,21 +97,28 @@ void UdpPortGroup::set_discarding(bool discards) const {
   set_option(members_.front().socket, SOL_SOCKET, SO_DETACH_FILTER, 0);
 }
 
-Fd UdpPortGroup::add(wire::Slot slot) {
-  auto member =
-      std::ranges::find(members_.begin() + 1, members_.end(), wire::kDaemonSlot, &Member::slot);
+Fd UdpPortGroup::add(wire::QpRange first) {
+  auto member = std::ranges::find_if(members_.begin() + 1, members_.end(),
+                                     [](const Member& each) { return each.ranges.empty(); });
   if (member == members_.end()) member = members_.insert(member, {open_socket(true)});
   while (sys::recv(member->socket.get(), nullptr, 0, MSG_DONTWAIT) >= 0) {
   }
   Fd socket = duplicate(member->socket.get());
-  member->slot = slot;
+  member->ranges = {first};
   steer();
   return socket;
 }
 
-void UdpPortGroup::remove(wire::Slot slot) {
+void UdpPortGroup::add_range(wire::QpRange first, wire::QpRange another) {
   for (Member& member : members_) {
-    if (member.slot == slot) member.slot = wire::kDaemonSlot;
+    if (!member.ranges.empty() && member.ranges.front() == first) member.ranges.push_back(another);
+  }
+  steer();
+}
+
+void UdpPortGroup::remove(wire::QpRange first) {
+  for (Member& member : members_) {
+    if (!member.ranges.empty() && member.ranges.front() == first) member.ranges.clear();
   }
   steer();
 }
@@ -123,9 +131,11 @@ void UdpPortGroup::steer() const {
       BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, wire::Qpn::kIndexBits - 8),
   };
   for (uint32_t index = 1; index < members_.size(); ++index) {
-    if (members_[index].slot == wire::kDaemonSlot) continue;
-    program.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, members_[index].slot, 0, 1));
-    program.push_back(BPF_STMT(BPF_RET | BPF_K, index));
+    for (const wire::QpRange range : members_[index].ranges) {
+      if (program.size() + 3 > BPF_MAXINSNS) break;
+      program.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, range, 0, 1));
+      program.push_back(BPF_STMT(BPF_RET | BPF_K, index));
+    }
   }
   program.push_back(BPF_STMT(BPF_RET | BPF_K, 0));
   set_option(members_.front().socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF,

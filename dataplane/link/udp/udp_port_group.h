@@ -9,8 +9,8 @@
 
 namespace softrnic::link {
 
-// UDP port 4791 of one netdev, shared by the processes of a fabric. Each slot gets a socket, and
-// the kernel steers packets by the slot in their QP number. The rest go to the daemon's.
+// UDP port 4791 of one netdev, shared by the processes of a fabric. Each engine gets a socket, and
+// the kernel steers packets by the range of their QP number. The rest go to the daemon's.
 class UdpPortGroup {
  public:
   // The one group of a netdev in this process. A netdev may pass from one device to another while
@@ -22,15 +22,17 @@ class UdpPortGroup {
   Fd daemon_socket() const { return duplicate(members_.front().socket.get()); }
   // For a port whose packets a pump takes, and which only keeps Linux from answering them.
   void set_discarding(bool discards) const;
-  Fd add(wire::Slot slot);
-  void remove(wire::Slot slot);
+  // An engine is known by its first range.
+  Fd add(wire::QpRange first);
+  void add_range(wire::QpRange first, wire::QpRange another);
+  void remove(wire::QpRange first);
 
  private:
   // Closing a socket would move another into its place in the kernel's table, so a member stays,
-  // and waits for the next slot.
+  // and waits for the next engine.
   struct Member {
     Fd socket;
-    wire::Slot slot = wire::kDaemonSlot;
+    std::vector<wire::QpRange> ranges;  // None: it is spare, or the daemon's.
   };
 
   Fd open_socket(bool is_shared) const;

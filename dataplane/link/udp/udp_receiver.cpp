@@ -10,6 +10,7 @@ namespace {
 struct Datagram {
   size_t segment_size = 0;  // 0 if it is one packet.
   bool came_by_ipv6 = false;
+  uint32_t socket_drops = 0;  // Since the socket was made.
 };
 
 // Fills in what the IP header said.
@@ -37,6 +38,8 @@ Datagram read_control(msghdr& header, wire::Path& arrival) {
       datagram.came_by_ipv6 = item->cmsg_level == IPPROTO_IPV6;
     } else if (is(SOL_UDP, UDP_GRO)) {
       datagram.segment_size = load<int>(data);
+    } else if (is(SOL_SOCKET, SO_RXQ_OVFL)) {
+      datagram.socket_drops = load<uint32_t>(data);
     }
   }
   return datagram;
@@ -45,11 +48,9 @@ Datagram read_control(msghdr& header, wire::Path& arrival) {
 }  // namespace
 
 UdpReceiver::UdpReceiver(Fd socket, wire::DeviceId device, uint8_t port, Counters& counters)
-    : socket_(std::move(socket)),
-      device_(device),
-      port_(port),
-      counters_(counters),
-      buffers_(std::make_unique_for_overwrite<std::array<Buffer, kBurst>>()) {
+    : socket_(make_private(std::move(socket))), device_(device), port_(port), counters_(counters) {
+  socklen_t size = sizeof receive_room_;
+  ::syscall(SYS_getsockopt, socket_.get(), SOL_SOCKET, SO_RCVBUF, &receive_room_, &size);
   for (size_t i = 0; i < kBurst; ++i) prepare(i);
 }
 
@@ -78,6 +79,7 @@ size_t UdpReceiver::deliver_datagram(size_t index, PacketSink& sink) noexcept {
   const Buffer& buffer = (*buffers_)[index];
   wire::Path arrival{.source = buffer.sender.ip(), .device = device_, .port = port_};
   const Datagram datagram = read_control(headers_[index].msg_hdr, arrival);
+  overruns_ = datagram.socket_drops;
   const size_t segment_size = datagram.segment_size;
   // A mapped address would pass for the GID of an IPv4 peer (RFC 4942, 2.2).
   if (datagram.came_by_ipv6 && (arrival.source.is_ipv4() || arrival.destination.is_ipv4())) {
@@ -110,9 +112,12 @@ bool UdpReceiver::is_intact(const wire::Path& arrival, wire::Flow& flow,
   const ConstBytes packet = segment.first(segment.size() - wire::kIcrcSize);
   const auto icrc = load<wire::Icrc>(&segment[packet.size()]);
   const auto id = verify_icrc_without_id(arrival, flow, packet, icrc);
-  if (!id) counters_.count(Counter::kDroppedBadIcrc);
-  flow.ipv4_id = id.value_or(flow.ipv4_id) + 1;
-  return id.has_value();
+  const bool is_intact =
+      id && (!arrival.source.is_ipv4() ||
+             ids_->accepts(arrival.source, flow.source_port, packet.size(), *id));
+  if (!is_intact) counters_.count(Counter::kDroppedBadIcrc);
+  flow.ipv4_id = (is_intact ? *id : flow.ipv4_id) + 1;
+  return is_intact;
 }
 
 }  // namespace softrnic::link

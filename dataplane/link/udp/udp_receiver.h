@@ -4,8 +4,10 @@
 #include <memory>
 
 #include "base/fd.h"
+#include "base/mapping.h"
 #include "dataplane/link/counters.h"
 #include "dataplane/link/link.h"
+#include "dataplane/link/udp/ipv4_id_filter.h"
 #include "dataplane/wire/network_headers.h"
 #include "dataplane/wire/socket_address.h"
 
@@ -18,6 +20,9 @@ class UdpReceiver {
 
   int socket() const noexcept { return socket_.get(); }
   size_t receive(PacketSink& sink) noexcept;
+  // These are as for a Link.
+  size_t receive_room() const noexcept { return receive_room_; }
+  uint32_t overruns() const noexcept { return overruns_; }
 
  private:
   static constexpr size_t kBurst = 16;
@@ -38,7 +43,10 @@ class UdpReceiver {
   wire::DeviceId device_;
   uint8_t port_;
   Counters& counters_;
-  std::unique_ptr<std::array<Buffer, kBurst>> buffers_;
+  int receive_room_ = 0;
+  uint32_t overruns_ = 0;
+  std::unique_ptr<Ipv4IdFilter> ids_ = std::make_unique<Ipv4IdFilter>();
+  Mapped<std::array<Buffer, kBurst>> buffers_ = make_mapped<std::array<Buffer, kBurst>>();
   std::array<mmsghdr, kBurst> headers_{};
 };
 

@@ -36,7 +36,8 @@ uint16_t set_up_for_sending(const Fd& socket, bool is_ipv4) {
 
 void append_icrc(const wire::Path& path, wire::Flow flow, std::byte* segment, size_t size) {
   const ConstBytes packet(segment, size - kIcrcSize);
-  store(segment + packet.size(), wire::spoil_if(path.is_corrupt, compute_icrc(path, flow, packet)));
+  store(segment + packet.size(),
+        wire::spoil_if(path.has_bad_icrc, compute_icrc(path, flow, packet)));
 }
 
 // Linux gives IPv4 packets a priority by their TOS. IPv6 ones get theirs from the socket.
@@ -99,24 +100,41 @@ class UdpSender::Message {
 
   wire::SocketAddress address_;
   iovec data_;
-  alignas(cmsghdr) std::array<std::byte, 128> control_;
+  alignas(cmsghdr) std::array<std::byte, 128> control_{};
   size_t control_size_;
 };
 
+// Those of one system call. They are too large for the stack of a program's fibre.
+struct UdpSender::Messages {
+  std::array<Message, kMaxBatches> messages;
+  std::array<mmsghdr, kMaxBatches> headers;
+};
+
 UdpSender::UdpSender(Counters& counters)
-    : counters_(counters), staging_(std::make_unique_for_overwrite<Staging>()) {
+    : counters_(counters), messages_(std::make_unique<Messages>()) {
   batches_.reserve(kMaxBatches);
 }
+
+UdpSender::~UdpSender() = default;
 
 const UdpSender::Socket& UdpSender::socket_for(const wire::Path& path,
                                                wire::Qpn destination) noexcept {
   const bool is_ipv4 = path.source.is_ipv4();
-  const size_t choice = (destination.slot() + destination.index()) % kSocketsPerFamily;
+  const size_t choice = (destination.range() + destination.index()) % kSocketsPerFamily;
   Socket& socket = sockets_[choice + (is_ipv4 ? 0 : kSocketsPerFamily)];
   if (socket.port == 0) {
-    socket.fd.reset(sys::socket(is_ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_NONBLOCK));
+    socket.fd =
+        make_private(Fd(sys::socket(is_ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_NONBLOCK)));
     if (socket.fd) socket.port = set_up_for_sending(socket.fd, is_ipv4);
   }
+  if (socket.port != 0) return socket;
+  const int error = errno;
+  for (const Socket& other :
+       std::span(sockets_).subspan(is_ipv4 ? 0 : kSocketsPerFamily, kSocketsPerFamily)) {
+    if (other.port != 0) return other;
+  }
+  log::warn("a packet to {} is lost: there is no UDP socket for it ({})", path.destination,
+            ::strerrordesc_np(error));
   return socket;
 }
 
@@ -169,8 +187,7 @@ size_t UdpSender::send_some() noexcept {
   const Socket& socket = *waiting.front().socket;
   const int priority = SocketPriority::needed_for(waiting.front().path);
   const SocketPriority for_these(socket.fd, priority);
-  std::array<Message, kMaxBatches> messages;
-  std::array<mmsghdr, kMaxBatches> headers;
+  auto& [messages, headers] = *messages_;
   size_t count = 0;
   for (; count < waiting.size() && waiting[count].socket == &socket; ++count) {
     if (SocketPriority::needed_for(waiting[count].path) != priority) break;

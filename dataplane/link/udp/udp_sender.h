@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "base/mapping.h"
 #include "dataplane/link/counters.h"
 #include "dataplane/link/link.h"
 
@@ -17,6 +18,7 @@ namespace softrnic::link {
 class UdpSender {
  public:
   explicit UdpSender(Counters& counters);
+  ~UdpSender();
 
   std::byte* reserve(const wire::Path& path, wire::Qpn destination, size_t size) noexcept;
   void commit() noexcept;
@@ -41,6 +43,7 @@ class UdpSender {
     uint16_t segments = 0;
   };
   class Message;
+  struct Messages;
 
   // Switches spread flows by source port. A few ports give some of that for a few descriptors.
   static constexpr size_t kSocketsPerFamily = 4;
@@ -56,7 +59,8 @@ class UdpSender {
 
   Counters& counters_;
   std::array<Socket, 2 * kSocketsPerFamily> sockets_;
-  std::unique_ptr<Staging> staging_;
+  Mapped<Staging> staging_ = make_mapped<Staging>();
+  std::unique_ptr<Messages> messages_;
   size_t staged_size_ = 0;
   std::vector<Batch> batches_;
   size_t batches_sent_ = 0;

@@ -9,6 +9,9 @@
 namespace softrnic::provider::kernel_cm {
 namespace {
 
+using cm::ucma::address_of;
+using cm::ucma::RawAddress;
+
 // librdmacm takes a handle for a signed index, and ignores one that is too large.
 constexpr uint32_t kKernelsOwn = 1 << 30;
 constexpr int kPortAttempts = 64;
@@ -25,6 +28,10 @@ bool binds(const Command& command) {
 Command bind_to_any_port(uint32_t handle) {
   const rdma_ucm_bind_ip bind{.addr = {.sin6_family = AF_INET}, .id = handle};
   return Command::of(RDMA_USER_CM_CMD_BIND_IP, bind);
+}
+
+int write_to_kernel(int fd, ConstBytes command) {
+  return sys::write(fd, command.data(), command.size()) < 0 ? errno : 0;
 }
 
 void watch(int set, int fd, int operation = EPOLL_CTL_ADD) {
@@ -44,37 +51,27 @@ int Channel::open(int flags) {
   const auto channel = std::make_shared<Channel>(std::move(kernel));
   Fd both(check(::epoll_create1(EPOLL_CLOEXEC), "create an epoll set"));
   watch(both.get(), channel->kernel_.get());
-  watch(both.get(), channel->our_fd_);
+  watch(both.get(), channel->our_fd_.get());
   if ((flags & O_NONBLOCK) != 0) ::fcntl(both.get(), F_SETFL, O_NONBLOCK);
   return descriptors::add(std::move(both), channel);
 }
 
-Channel::Channel(Fd kernel)
-    : kernel_(std::move(kernel)),
-      our_fd_(CmFile::open(O_NONBLOCK)),
-      ours_(descriptors::find(our_fd_)) {}
-
-// A program that closed every descriptor behind our back may have reused the numbers.
-Channel::~Channel() {
-  if (descriptors::owns(our_fd_) && descriptors::find(our_fd_) == ours_) {
-    descriptors::remove(our_fd_);
-    sys::close(our_fd_);
-  } else {
-    kernel_.release();
-  }
+Channel::Channel(Fd kernel) : kernel_(make_private(std::move(kernel))) {
+  std::tie(our_fd_, ours_) = CmFile::make(O_NONBLOCK);
+  our_fd_ = make_private(std::move(our_fd_));
 }
 
 int Channel::write(int fd, ConstBytes data) try {
-  const auto header = load_prefix<rdma_ucm_cmd_hdr>(data);
-  if (data.size() < sizeof header + header.in) return EINVAL;
-  const Command command(data);
-  if (header.cmd == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command);
-  if (header.cmd == RDMA_USER_CM_CMD_MIGRATE_ID) {
+  const auto parsed = Command::parse(data);
+  if (!parsed) return EINVAL;
+  const Command& command = *parsed;
+  if (command.code() == RDMA_USER_CM_CMD_GET_EVENT) return get_event(fd, command);
+  if (command.code() == RDMA_USER_CM_CMD_MIGRATE_ID) {
     const int error = migrate(command);
     watch(fd, kernel_.get(), EPOLL_CTL_MOD);  // The kernel wakes nobody for the events it moves.
     return error;
   }
-  if (header.cmd == RDMA_USER_CM_CMD_DESTROY_ID)
+  if (command.code() == RDMA_USER_CM_CMD_DESTROY_ID)
     reader_.let_settle(fd, Clock::now() + CmReader::kSettleTime);
   return execute(command);
 } catch (const std::exception&) {
@@ -89,7 +86,7 @@ int Channel::get_event(int fd, const Command& command) {
     const int outcome = take_event(command);
     reader_.end_fetch();
     if (outcome != EAGAIN || !blocks) return outcome;
-    if (const int error = wait_for_either(our_fd_, kernel_.get()); error != 0) return error;
+    if (const int error = wait_for_either(our_fd_.get(), kernel_.get()); error != 0) return error;
   }
 }
 
@@ -148,7 +145,7 @@ int Channel::execute(uint32_t handle, Id& id, const Command& command) {
     case RDMA_USER_CM_CMD_RESOLVE_IP:
     case RDMA_USER_CM_CMD_RESOLVE_ADDR: return place(handle, id, command);
     case RDMA_USER_CM_CMD_LISTEN: return listen(handle, id, command);
-    case kWriteCmEvent: return on_ours(command);  // Few kernels have it.
+    case cm::ucma::kWriteCmEvent: return on_ours(command);  // Few kernels have it.
     default: return on_owner(id, command);
   }
 }
@@ -171,12 +168,13 @@ int Channel::on_owner(const Id& id, const Command& command) {
 
 // For the commands that answer with events_reported. Once the kernel has acted there is no way
 // back, and ours fails only if the daemon is gone.
-int Channel::on_both(const Id& id, const Command& for_kernel, const Command& for_us) {
-  if (!id.kernel_id) return on_ours(for_us);
+int Channel::on_both(const Id& id, const Command& for_kernel,
+                     const std::function<int()>& on_our_side) {
+  if (!id.kernel_id) return on_our_side();
   if (const int error = on_kernel_id(id, for_kernel); error != 0) return error;
-  uint32_t& events_reported = for_us.response<rdma_ucm_destroy_id_resp>().events_reported;
+  uint32_t& events_reported = for_kernel.response<rdma_ucm_destroy_id_resp>().events_reported;
   const uint32_t by_kernel = events_reported;
-  if (on_ours(for_us) == 0) events_reported += by_kernel;
+  if (on_our_side() == 0) events_reported += by_kernel;
   return 0;
 }
 
@@ -188,7 +186,8 @@ int Channel::create(const Command& command) {
 }
 
 int Channel::destroy(uint32_t handle, const Id& id, const Command& command) {
-  if (const int error = on_both(id, command, command); error != 0) return error;
+  if (const int error = on_both(id, command, [&] { return on_ours(command); }); error != 0)
+    return error;
   if (id.kernel_id) handles_by_kernel_id_.erase(*id.kernel_id);
   ids_.erase(handle);
   return 0;
@@ -196,18 +195,19 @@ int Channel::destroy(uint32_t handle, const Id& id, const Command& command) {
 
 int Channel::migrate(const Command& command) {
   const auto migration = command.as<rdma_ucm_migrate_id>();
-  const auto from =
-      std::dynamic_pointer_cast<Channel>(descriptors::find(static_cast<int>(migration.fd)));
+  const auto from = std::dynamic_pointer_cast<Channel>(descriptors::find(command.old_channel()));
   if (!from) return on_ours(command);
   const Command for_kernel = command.with_old_channel(from->kernel_.get());
-  const Command for_us = command.with_old_channel(from->our_fd_);
+  const auto on_our_side = [&] {
+    return ours_->migrate(command, *from->ours_, from->our_fd_.get());
+  };
   if ((migration.id & kKernelsOwn) != 0) return on_kernel(migration.id & ~kKernelsOwn, for_kernel);
 
   std::mutex spare;
   const std::scoped_lock lock(mutex_, from.get() != this ? from->mutex_ : spare);
   const auto found = from->ids_.find(migration.id);
-  if (found == from->ids_.end()) return on_ours(for_us);
-  if (const int error = on_both(found->second, for_kernel, for_us); error != 0) return error;
+  if (found == from->ids_.end()) return on_our_side();
+  if (const int error = on_both(found->second, for_kernel, on_our_side); error != 0) return error;
   if (const auto kernel_id = found->second.kernel_id)
     handles_by_kernel_id_.insert(from->handles_by_kernel_id_.extract(*kernel_id));
   ids_.insert(from->ids_.extract(found));
@@ -218,8 +218,8 @@ int Channel::set_option(Id& id, const Command& command) {
   if (const int error = on_owner(id, command); error != 0) return error;
   const auto option = command.as<rdma_ucm_set_option>();
   if (option.level != RDMA_OPTION_ID) return 0;
-  const auto* value = reinterpret_cast<const std::byte*>(option.optval);
-  id.settings.options[option.optname].assign(value, value + option.optlen);
+  const ConstBytes value = command.option_value();
+  id.settings.options[option.optname].assign(value.begin(), value.end());
   // The other side may yet get the id, or be listening for it.
   if (id.kernel_id) id.is_kernels ? on_ours(command) : on_kernel_id(id, command);
   return 0;
@@ -252,7 +252,7 @@ int Channel::bind_wildcard(uint32_t handle, Id& id, const Command& command) {
     const rdma_ucm_query query{address_of(bound), 0, RDMA_USER_CM_QUERY_ADDR};
     int error = on_kernel_id(id, Command::of(RDMA_USER_CM_CMD_QUERY, query, sizeof bound));
     id.is_kernels = false;
-    Command with_port = command.with_source(Address(bytes_of(bound.src_addr)));
+    Command with_port = command.with_source(RawAddress(bytes_of(bound.src_addr)));
     if (error == 0) error = on_ours(with_port);
     if (error == 0) {
       id.wildcard_bind = std::move(with_port);

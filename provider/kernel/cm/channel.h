@@ -1,10 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <unordered_map>
 
 #include "provider/kernel/cm/ownership.h"
-#include "provider/kernel/cm_reader.h"
+#include "provider/kernel/cm_file.h"
 #include "provider/runtime/descriptors.h"
 
 namespace softrnic::provider::kernel_cm {
@@ -22,12 +23,8 @@ class Channel final : public File {
   static int open(int flags);
 
   explicit Channel(Fd kernel);
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
-  ~Channel() override;
 
   int write(int fd, ConstBytes data) override;
-  void abandon() noexcept override { kernel_.reset(); }
 
  private:
   struct Id {
@@ -48,11 +45,11 @@ class Channel final : public File {
 
   int execute(const Command& command);
   int execute(uint32_t handle, Id& id, const Command& command);
-  int on_ours(const Command& command) { return ours_->write(our_fd_, command.bytes()); }
+  int on_ours(const Command& command) { return ours_->execute(our_fd_.get(), command); }
   int on_kernel(uint32_t handle, const Command& command);
   int on_kernel_id(const Id& id, const Command& command);
   int on_owner(const Id& id, const Command& command);
-  int on_both(const Id& id, const Command& for_kernel, const Command& for_us);
+  int on_both(const Id& id, const Command& for_kernel, const std::function<int()>& on_our_side);
 
   int create(const Command& command);
   int destroy(uint32_t handle, const Id& id, const Command& command);
@@ -67,8 +64,8 @@ class Channel final : public File {
   void drop_kernel_id(Id& id);
 
   Fd kernel_;
-  int our_fd_;  // In the table of descriptors, where a migration looks for it.
-  std::shared_ptr<File> ours_;
+  Fd our_fd_;
+  std::shared_ptr<CmFile> ours_;
   CmReader reader_;
 
   std::mutex mutex_;  // Never held while waiting for an event.

@@ -3,9 +3,11 @@
 #include <map>
 #include <string>
 
-#include "provider/kernel/cm/command.h"
+#include "cm/ucma/command.h"
 
 namespace softrnic::provider::kernel_cm {
+
+using cm::ucma::Command;
 
 // What it takes to make an id again, elsewhere.
 struct IdSettings {

@@ -1,25 +1,21 @@
 #include "provider/kernel/netlink/message.h"
 
+#include <libmnl/libmnl.h>
+
 #include <algorithm>
 #include <string>
 
 namespace softrnic::provider::netlink {
-namespace {
-
-ConstBytes after(ConstBytes bytes, size_t item_size) {
-  return bytes.subspan(std::min(round_up(item_size, NLMSG_ALIGNTO), bytes.size()));
-}
-
-}  // namespace
 
 std::vector<Message> Message::split(ConstBytes datagram) {
   std::vector<Message> messages;
-  for (;;) {
-    const auto header = load_prefix<nlmsghdr>(datagram);
-    if (header.nlmsg_len < sizeof header || header.nlmsg_len > datagram.size()) return messages;
-    messages.emplace_back(header).append(datagram.first(header.nlmsg_len).subspan(sizeof header));
-    datagram = after(datagram, header.nlmsg_len);
+  auto left = static_cast<int>(datagram.size());
+  for (const auto* header = reinterpret_cast<const nlmsghdr*>(datagram.data());
+       mnl_nlmsg_ok(header, left); header = mnl_nlmsg_next(header, &left)) {
+    const auto* payload = static_cast<const std::byte*>(mnl_nlmsg_get_payload(header));
+    messages.emplace_back(*header).append({payload, mnl_nlmsg_get_payload_len(header)});
   }
+  return messages;
 }
 
 void Message::set_header(nlmsghdr header) {
@@ -27,43 +23,49 @@ void Message::set_header(nlmsghdr header) {
   store(bytes_.data(), header);
 }
 
+nlmsghdr* Message::with_room_for(size_t size) {
+  bytes_.resize(bytes_.size() + MNL_ALIGN(size));
+  return reinterpret_cast<nlmsghdr*>(bytes_.data());
+}
+
 Message& Message::append(ConstBytes payload) {
-  const size_t start = bytes_.size();
-  bytes_.resize(round_up(start + payload.size(), NLMSG_ALIGNTO));
-  std::ranges::copy(payload, bytes_.data() + start);
-  set_header(header());
+  void* place = mnl_nlmsg_put_extra_header(with_room_for(payload.size()), payload.size());
+  std::ranges::copy(payload, static_cast<std::byte*>(place));
   return *this;
 }
 
 Message& Message::put_bytes(uint16_t type, ConstBytes value) {
-  const nlattr attribute{static_cast<uint16_t>(sizeof attribute + value.size()), type};
-  return append(bytes_of(attribute)).append(value);
+  mnl_attr_put(with_room_for(MNL_ATTR_HDRLEN + value.size()), type, value.size(), value.data());
+  return *this;
 }
 
 Message& Message::put_text(uint16_t type, std::string_view text) {
-  const std::string terminated(text);
-  return put_bytes(type, std::as_bytes(std::span(terminated.c_str(), text.size() + 1)));
+  mnl_attr_put_strz(with_room_for(MNL_ATTR_HDRLEN + text.size() + 1), type,
+                    std::string(text).c_str());
+  return *this;
 }
 
-ConstBytes Message::find(uint16_t type) const {
-  for (ConstBytes rest = bytes().subspan(sizeof(nlmsghdr));;) {
-    const auto attribute = load_prefix<nlattr>(rest);
-    if (attribute.nla_len < sizeof attribute || attribute.nla_len > rest.size()) return {};
-    if ((attribute.nla_type & NLA_TYPE_MASK) == type)
-      return rest.first(attribute.nla_len).subspan(sizeof attribute);
-    rest = after(rest, attribute.nla_len);
-  }
+const nlattr* Message::find(uint16_t type) const {
+  std::pair<uint16_t, const nlattr*> search{type, nullptr};
+  const auto visit = [](const nlattr* attribute, void* data) {
+    auto& [wanted, found] = *static_cast<decltype(search)*>(data);
+    if (mnl_attr_get_type(attribute) == wanted) found = attribute;
+    return found != nullptr ? MNL_CB_STOP : MNL_CB_OK;
+  };
+  mnl_attr_parse(reinterpret_cast<const nlmsghdr*>(bytes_.data()), 0, visit, &search);
+  return search.second;
 }
 
 std::optional<uint32_t> Message::number(uint16_t type) const {
-  const ConstBytes value = find(type);
-  if (value.size() != sizeof(uint32_t)) return std::nullopt;
-  return load<uint32_t>(value.data());
+  const nlattr* attribute = find(type);
+  if (attribute == nullptr || mnl_attr_validate(attribute, MNL_TYPE_U32) != 0) return std::nullopt;
+  return mnl_attr_get_u32(attribute);
 }
 
 std::string_view Message::text(uint16_t type) const {
-  const ConstBytes value = find(type);
-  const std::string_view padded(reinterpret_cast<const char*>(value.data()), value.size());
+  const nlattr* attribute = find(type);
+  if (attribute == nullptr) return {};
+  const std::string_view padded(mnl_attr_get_str(attribute), mnl_attr_get_payload_len(attribute));
   return padded.substr(0, padded.find('\0'));
 }
 

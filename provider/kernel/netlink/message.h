@@ -14,7 +14,7 @@ namespace softrnic::provider::netlink {
 // A message of NETLINK_RDMA, whose attributes follow the header directly.
 class Message {
  public:
-  // The whole messages at the start of a datagram.
+  // The whole messages at the start of a datagram, which is aligned as a header is.
   static std::vector<Message> split(ConstBytes datagram);
 
   explicit Message(const nlmsghdr& header) { set_header(header); }
@@ -35,7 +35,10 @@ class Message {
 
  private:
   Message& put_bytes(uint16_t type, ConstBytes value);
-  ConstBytes find(uint16_t type) const;
+  // Null if there is none.
+  const nlattr* find(uint16_t type) const;
+  // For a call of libmnl that adds so many bytes.
+  nlmsghdr* with_room_for(size_t size);
 
   std::vector<std::byte> bytes_ = std::vector<std::byte>(sizeof(nlmsghdr));
 };

@@ -77,8 +77,9 @@ int Socket::open(int type) {
   const bool kernel_has_rdma = static_cast<bool>(fd);
   if (!kernel_has_rdma) fd = make(NETLINK_ROUTE);
   check(fd.get(), "open a netlink socket");
-  return descriptors::add(std::move(fd), std::make_shared<Socket>(kernel_has_rdma),
-                          descriptors::Kind::kSocket);
+  kernel_has_rdma_ = kernel_has_rdma;
+  return descriptors::add(std::move(fd), descriptors::Kind::kNetlink,
+                          [] { return std::shared_ptr<File>(std::make_shared<Socket>()); });
 }
 
 ssize_t Socket::send(int fd, const msghdr& message, int flags) noexcept {

@@ -18,13 +18,9 @@ class Socket final : public File {
   // Returns the program's descriptor.
   static int open(int type);
 
-  explicit Socket(bool kernel_has_rdma) : kernel_has_rdma_(kernel_has_rdma) {}
-
   // As sendmsg() and recvmsg(). The second is a cancellation point.
   ssize_t send(int fd, const msghdr& message, int flags) noexcept;
   ssize_t receive(int fd, msghdr& message, int flags);
-
-  bool survives_fork() const noexcept override { return true; }
 
  private:
   struct Answer {
@@ -37,7 +33,7 @@ class Socket final : public File {
   // Null if what is next on the socket is not for the program, and has been dropped.
   std::optional<ssize_t> take(int fd, msghdr& message, int flags);
 
-  bool kernel_has_rdma_;
+  static inline std::atomic<bool> kernel_has_rdma_;
   std::mutex mutex_;
   std::deque<Answer> answers_;
   uint32_t last_token_ = 0;

@@ -40,7 +40,7 @@ std::optional<uint8_t> Device::find_gid(bool is_v1) const {
 }
 
 Message Device::describe() const {
-  const bool is_iwarp = context()->device->transport_type == IBV_TRANSPORT_IWARP;
+  const bool is_rnic = context()->device->transport_type == IBV_TRANSPORT_IWARP;
   return Message("ok")
       .with("version", kProtocolVersion)
       .with_text("name", ibv_get_device_name(context()->device))
@@ -48,9 +48,9 @@ Message Device::describe() const {
                  {attributes_.fw_ver, ::strnlen(attributes_.fw_ver, sizeof attributes_.fw_ver)})
       .with("vendor", attributes_.vendor_id)
       .with("part", attributes_.vendor_part_id)
-      .with("iwarp", is_iwarp)
-      .with("v1", !is_iwarp && find_gid(true))
-      .with("v2", !is_iwarp && find_gid(false))
+      .with("iwarp", is_rnic)
+      .with("v1", !is_rnic && find_gid(true))
+      .with("v2", !is_rnic && find_gid(false))
       .with("mtu", query_port().active_mtu)
       .with("atomics", has_atomics());
 }

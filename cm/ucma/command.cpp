@@ -1,11 +1,10 @@
-#include "provider/kernel/cm/command.h"
+#include "cm/ucma/command.h"
+
+#include <netinet/in.h>
 
 #include <algorithm>
-#include <cerrno>
 
-#include "base/syscalls.h"
-
-namespace softrnic::provider::kernel_cm {
+namespace softrnic::cm::ucma {
 namespace {
 
 // Where things are in sockaddr_in, sockaddr_in6 and sockaddr_ib.
@@ -20,22 +19,52 @@ bool is_zero(ConstBytes bytes) {
 
 }  // namespace
 
-bool Address::is_wildcard() const {
+bool RawAddress::is_wildcard() const {
   if (family() == AF_UNSPEC) return true;
   return is_zero(family() == AF_INET ? bytes().subspan(kIpv4Offset, 4)
                                      : bytes().subspan(kIpv6OrGidOffset, 16));
 }
 
-size_t Address::port_offset() const {
+size_t RawAddress::port_offset() const {
   return family() == AF_IB ? kServicePortOffset : kIpPortOffset;
 }
 
-bool Address::has_port() const { return !is_zero(bytes().subspan(port_offset(), 2)); }
+bool RawAddress::has_port() const { return !is_zero(bytes().subspan(port_offset(), 2)); }
 
-Address Address::without_port() const {
-  Address address = *this;
+RawAddress RawAddress::without_port() const {
+  RawAddress address = *this;
   store(reinterpret_cast<std::byte*>(&address.storage_) + port_offset(), uint16_t{0});
   return address;
+}
+
+std::optional<Command> Command::parse(ConstBytes data) {
+  const auto header = load_prefix<rdma_ucm_cmd_hdr>(data);
+  if (data.size() < sizeof header + header.in) return std::nullopt;
+  return Command(header.cmd, data.subspan(sizeof header, header.in), header.out);
+}
+
+Command::Command(uint32_t code, ConstBytes body, uint16_t response_room) {
+  const auto size = static_cast<uint16_t>(std::min<size_t>(body.size(), UINT16_MAX));
+  bytes_.resize(sizeof(rdma_ucm_cmd_hdr) + size);
+  store(bytes_.data(), rdma_ucm_cmd_hdr{code, size, response_room});
+  std::ranges::copy(body.first(size), bytes_.begin() + sizeof(rdma_ucm_cmd_hdr));
+}
+
+void Command::respond(ConstBytes response) const {
+  std::ranges::copy(response.first(std::min<size_t>(response.size(), header().out)),
+                    static_cast<std::byte*>(response_address()));
+}
+
+ConstBytes Command::option_value() const {
+  constexpr uint32_t kLargest = 4096;
+  const auto option = as<rdma_ucm_set_option>();
+  if (option.optval == 0 || option.optlen > kLargest) return {};
+  return {reinterpret_cast<const std::byte*>(option.optval), option.optlen};
+}
+
+bool Command::takes_events() const {
+  return code() == RDMA_USER_CM_CMD_GET_EVENT || code() == RDMA_USER_CM_CMD_DESTROY_ID ||
+         code() == RDMA_USER_CM_CMD_LEAVE_MCAST || code() == RDMA_USER_CM_CMD_MIGRATE_ID;
 }
 
 void* Command::response_address() const {
@@ -98,9 +127,9 @@ Command::Field Command::source_field() const {
   }
 }
 
-Address Command::source() const { return Address(read(source_field())); }
+RawAddress Command::source() const { return RawAddress(read(source_field())); }
 
-Command Command::with_source(const Address& source) const {
+Command Command::with_source(const RawAddress& source) const {
   return with(source_field(), source.bytes());
 }
 
@@ -121,8 +150,4 @@ Command Command::with(Field field, ConstBytes value) const {
   return changed;
 }
 
-int write_to_kernel(int fd, ConstBytes command) noexcept {
-  return sys::write(fd, command.data(), command.size()) < 0 ? errno : 0;
-}
-
-}  // namespace softrnic::provider::kernel_cm
+}  // namespace softrnic::cm::ucma

@@ -1,0 +1,1 @@
+softrnic_layer(ucma_command SOURCES command.cpp USES softrnic::base)

@@ -1,0 +1,76 @@
+#include "daemon/management_port.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/random.h"
+
+namespace softrnic::daemon {
+
+ManagementPort::ManagementPort(Services& services, DeviceTable& devices, Testbed& testbed)
+    : devices_(devices),
+      testbed_(testbed),
+      fault_link_(outlet_, services.memory.faults(),
+                  {.waits_for_capture = false,
+                   .capture_of = [&testbed](link::RunId run) { return testbed.capture_of(run); }}),
+      transport_(services.netdevs, *this, unpredictable_seed) {}
+
+// The CM repeats what is lost.
+void ManagementPort::send(const wire::Path& path, ConstBytes packet) {
+  wire::Path not_ecn_capable = path;
+  not_ecn_capable.traffic_class = wire::Path::without_ecn(path.traffic_class);
+  std::byte* buffer = fault_link_.reserve(not_ecn_capable, wire::kManagementQp, packet.size());
+  if (buffer == nullptr) return;
+  std::ranges::copy(packet, buffer);
+  fault_link_.commit();
+  fault_link_.flush();
+}
+
+std::byte* ManagementPort::Outlet::reserve(const wire::Path& to, wire::Qpn /*destination*/,
+                                           size_t /*size*/) noexcept {
+  path = to;
+  return packet.data();
+}
+
+void ManagementPort::Outlet::commit() noexcept {
+  if (path.loopback) {
+    port.loopback_.emplace_back(path, packet);
+  } else if (Device* device = port.devices_.find(path.device)) {
+    device->send(path, packet);
+  }
+}
+
+void ManagementPort::on_mark(link::RunId run) {
+  const auto [path, packet] = std::exchange(uncaptured_, {});
+  link::Capture* capture = testbed_.capture_of(run);
+  if (path != nullptr && path->mark != run && capture != nullptr)
+    capture->add_packet(*path, packet);
+}
+
+void ManagementPort::receive(Device& device, const wire::Path& arrival, ConstBytes packet) try {
+  if (arrival.has_bad_icrc) return device.count(link::Counter::kDroppedBadIcrc);
+  if (device.mapping().is_held_down) return;
+  uncaptured_ = {&arrival, packet};
+  if (!transport_.receive(arrival, packet, Clock::now()))
+    device.count(link::Counter::kDroppedMalformed);
+  uncaptured_ = {};
+} catch (const std::exception& error) {
+  uncaptured_ = {};
+  log::error("a packet from {} was lost: {}", arrival.source, error.what());
+}
+
+void ManagementPort::deliver_loopback() {
+  for (; !loopback_.empty(); loopback_.pop_front()) {
+    const auto& [path, packet] = loopback_.front();
+    if (Device* device = devices_.find(path.device)) receive(*device, path, packet);
+  }
+}
+
+Instant ManagementPort::run_timers(Instant now) {
+  fault_link_.flush();
+  transport_.run_timers(now);
+  deliver_loopback();
+  return std::min(transport_.next_deadline(), fault_link_.next_deadline());
+}
+
+}  // namespace softrnic::daemon

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "control/client.h"
+#include "control/mailbox.h"
+#include "dataplane/fault/capture.h"
+#include "dataplane/link/exclusive_port.h"
+#include "dataplane/link/ring/ring_link.h"
+
+namespace softrnic::provider {
+
+// What the daemon gives an engine: a slot in the fabric, and the descriptors that go with it. It is
+// used under the engine's lock.
+struct Attachment {
+  using Identity = control::AttachEngine::Reply;
+
+  // `first_slot` is that of the context's first engine, unless this is the first.
+  Attachment(control::Client& daemon, const std::string& device, link::Slot first_slot);
+
+  // Retries what found no room, and gives back idle memory.
+  void run_timers(Instant now) noexcept {
+    if (now >= rings.next_deadline()) rings.run_timers(now);
+    if (notices.has_backlog()) notices.flush();
+    if (waits_for_capture()) capture.has_room();
+  }
+  bool waits_for_capture() const noexcept { return capture.has_backlog() || capture.is_full(); }
+  bool has_backlog() const noexcept { return notices.has_backlog() || waits_for_capture(); }
+
+  Identity identity;
+  // It is closed last, since that tells the daemon that the slot's memory is touched no more.
+  control::Mailbox notices;
+  std::shared_ptr<const link::FabricMemory> memory;
+  link::RingLink rings;
+  std::vector<Fd> udp_sockets;  // Until the datapath takes them.
+  link::Capture capture;
+  link::ExclusivePort* exclusive_port = nullptr;
+
+ private:
+  Attachment(const std::string& device, control::Message reply);
+};
+
+}  // namespace softrnic::provider

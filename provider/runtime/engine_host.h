@@ -1,0 +1,106 @@
+#pragma once
+
+#include <mutex>
+
+#include "base/no_wait.h"
+#include "base/wakeup.h"
+#include "provider/runtime/datapath.h"
+#include "provider/runtime/engine_thread.h"
+#include "provider/runtime/event_queue.h"
+#include "provider/runtime/progress/progress.h"
+
+namespace softrnic::provider {
+
+// What the engines of one context have in common. It outlives them.
+struct EngineCommons {
+  control::Client& daemon;
+  std::string device;
+  memory::KeyTable keys{unpredictable_seed()};
+  std::shared_ptr<EventQueue> async_events = std::make_shared<EventQueue>(EventQueue::Kind::kAsync);
+  link::Slot first_slot = link::kNoSlot;  // Of the first engine, once that is attached.
+  std::atomic<bool> is_device_gone = false;
+};
+
+// One engine as it runs inside a program: its slot and links, its lock and its thread. Any thread
+// may call it.
+class EngineHost final : private queue::Observer {
+ public:
+  explicit EngineHost(EngineCommons& commons);
+  EngineHost(const EngineHost&) = delete;
+  EngineHost& operator=(const EngineHost&) = delete;
+  ~EngineHost() override;
+
+  EngineCommons& commons() const noexcept { return commons_; }
+  const Attachment::Identity& identity() const noexcept { return attachment_.identity; }
+  const link::FabricMemory& fabric() const noexcept { return *attachment_.memory; }
+  bool is_first() const noexcept { return is_first_; }
+
+  // For the control path.
+  void lock() noexcept {
+    NoWait::enter();
+    progress_.lock();
+  }
+  void unlock() noexcept {
+    progress_.unlock();
+    NoWait::leave();
+  }
+  // These two are used under the lock.
+  Datapath& datapath() noexcept { return *datapath_; }
+  queue::Engine& engine() noexcept { return engine_; }
+
+  queue::WorkQueues& create_qp(const queue::QpConfig& config);
+
+  // For the data path, which never waits for the lock.
+  void on_posted(queue::WorkQueues& qp) noexcept;
+  void on_empty_poll() noexcept { progress_.on_empty_poll(); }
+  void on_armed() noexcept { progress_.on_armed(); }
+
+  // Takes in what has arrived, and sends all that is due for it. It does nothing if the lock is not
+  // free by `give_up`.
+  void drain(Instant give_up = kNever) noexcept;
+  void stop_thread(Instant give_up = kNever) noexcept { thread_->stop(give_up); }
+
+ private:
+  friend class EngineLock<EngineHost>;
+  friend class EngineThread;
+  friend class Progress<EngineHost>;
+
+  // What Progress needs of its host.
+  template <typename T>
+  using Atomic = std::atomic<T>;
+  static Instant now() noexcept { return Clock::now(); }
+  static int cpu() noexcept { return ::sched_getcpu(); }
+  static void yield() noexcept { ::sched_yield(); }
+  void wake_thread() const noexcept { wakeup_.signal(); }
+  bool has_doorbells() const noexcept { return engine_.has_doorbells(); }
+  queue::Engine::Activity progress(Instant now) noexcept {
+    attachment_.run_timers(now);
+    return datapath_->progress(now);
+  }
+  queue::Engine::Activity transmit(Instant now) noexcept { return engine_.transmit(now); }
+  Instant next_deadline() const noexcept {
+    return std::min(
+        {engine_.next_deadline(), datapath_->next_deadline(), attachment_.rings.next_deadline()});
+  }
+  bool has_backlog() const noexcept {
+    return datapath_->has_backlog() || attachment_.has_backlog();
+  }
+  void let_ack_wait() noexcept { datapath_->let_ack_wait(); }
+  void want_wakeup(bool is_wanted) noexcept { attachment_.rings.waker().want_wakeup(is_wanted); }
+
+  void on_completion_event(void* owner) noexcept override;
+  void on_async_event(ibv_event_type type, void* owner) noexcept override;
+  void on_first_packet(uint32_t qp_number) noexcept override;
+
+  EngineCommons& commons_;
+  bool is_first_;
+  Attachment attachment_;
+  std::unique_ptr<Datapath> datapath_;
+  queue::Engine& engine_;
+  Wakeup wakeup_;
+  Progress<EngineHost> progress_{*this};
+  std::mutex numbering_mutex_;  // From the look for a free QP number until it is taken.
+  std::optional<EngineThread> thread_;
+};
+
+}  // namespace softrnic::provider

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <algorithm>
+
+#include "dataplane/queue/engine.h"
+#include "provider/runtime/progress/engine_lock.h"
+#include "provider/runtime/progress/policy.h"
+
+namespace softrnic::provider {
+
+// Runs an engine in the program's threads when they post and poll, and in the engine's own thread
+// when they do not. Its promise is that no work is ever left without someone awake for it.
+//
+// All that it knows of the world comes from a Host, which is the real engine or a simulated one:
+//
+//   Atomic<T>, now(), cpu(), yield(), wake_thread(), has_doorbells()   in any thread
+//   progress(now), transmit(now), next_deadline(), has_backlog(),
+//   let_ack_wait(), want_wakeup(is_wanted)                             under the engine's lock
+template <typename Host>
+class Progress {
+ public:
+  // A link's reader says when it has made room, unless it dies.
+  static constexpr Duration kFullLinkRetry = 1ms;
+
+  explicit Progress(Host& host) noexcept : host_(host) {}
+
+  // For the control path. unlock() sends what the caller has made ready.
+  bool lock(Instant give_up = kNever) noexcept { return lock_.lock(host_, give_up); }
+  void unlock() noexcept {
+    const Instant now = host_.now();
+    leave(host_.transmit(now), now);
+  }
+
+  // These three are for the program's threads, and never wait. The caller of on_posted() has rung a
+  // QP's doorbell. If it `may_wait` for a burst, a program that polls will soon call again.
+  void on_posted(bool may_wait) noexcept {
+    if ((may_wait && lease_.is_held()) || !lock_.try_lock()) return;
+    const Instant now = host_.now();
+    spin_.on_post(now, host_.cpu());
+    leave(host_.transmit(now), now);
+  }
+  void on_empty_poll() noexcept {
+    if (!yield_.yields_after_poll(lock_.try_lock() && poll())) return;
+    const Instant before = host_.now();
+    host_.yield();
+    yield_.on_yield(host_.now() - before);
+  }
+  void on_armed() noexcept {
+    if (lease_.on_armed(host_.now())) host_.wake_thread();
+  }
+
+  // For the engine's thread. Returns when its next turn is due. `before_sleep` runs under the lock,
+  // if the links are to wake it.
+  template <typename BeforeSleep>
+  Instant take_turn(BeforeSleep before_sleep) noexcept {
+    const Instant now = host_.now();
+    if (lease_.is_in_use(now)) return now + lease_.kCheckInterval;
+    if (!lock_.try_lock()) {
+      host_.yield();
+      return now;
+    }
+    Activity activity;
+    Instant next_turn = now;
+    thread_wakes_at_ = Instant();
+    if (!lease_.is_in_use(now)) {
+      activity = work_in_thread(now);
+      if (!spin_.spins(now)) {
+        host_.want_wakeup(true);
+        activity = host_.progress(now);
+        if (!has_worked(activity)) thread_wakes_at_ = next_turn = next_due(activity, now);
+        before_sleep();
+      }
+    }
+    leave(activity, now);
+    return next_turn;
+  }
+  int cpu_to_avoid() const noexcept { return spin_.cpu_to_avoid(); }
+
+ private:
+  using Activity = queue::Engine::Activity;
+
+  static bool has_worked(const Activity& activity) noexcept {
+    return activity.received + activity.sent > 0 || activity.has_more;
+  }
+
+  // Takes over the lock. Returns whether there was work.
+  bool poll() noexcept {
+    const Instant now = host_.now();
+    spin_.on_poll(now);
+    if (lease_.on_poll(now)) {
+      host_.want_wakeup(false);
+      thread_wakes_at_ = Instant();
+      host_.wake_thread();  // To shorten its sleep.
+    }
+    if (lease_.is_held()) host_.let_ack_wait();
+    const Activity activity = host_.progress(now);
+    leave(activity, now);
+    return has_worked(activity);
+  }
+
+  Activity work_in_thread(Instant now) noexcept {
+    const bool ends_lease = lease_.end();
+    const bool had_backlog = host_.has_backlog();
+    const Activity activity = host_.progress(now);
+    if (ends_lease && (had_backlog || has_worked(activity))) lease_.on_neglect(now);
+    if (has_worked(activity))
+      spin_.on_thread_work(activity.received + activity.sent, lease_.is_armed(now), now);
+    return activity;
+  }
+
+  // Unlocks. A poster that found the lock taken has left its doorbell to the holder.
+  void leave(Activity activity, Instant now) noexcept {
+    for (;;) {
+      const bool wakes_thread = !lease_.is_held() && next_due(activity, now) < thread_wakes_at_;
+      if (wakes_thread) thread_wakes_at_ = Instant();
+      lock_.unlock();
+      if (wakes_thread) host_.wake_thread();
+      full_fence();
+      if (!host_.has_doorbells() || !lock_.try_lock()) return;
+      now = host_.now();
+      activity = host_.transmit(now);
+    }
+  }
+
+  Instant next_due(const Activity& activity, Instant now) const noexcept {
+    if (activity.has_more) return now;
+    const bool is_full = activity.link_full || host_.has_backlog();
+    return std::min(host_.next_deadline(), is_full ? now + kFullLinkRetry : kNever);
+  }
+
+  Host& host_;
+  alignas(kCacheLine) EngineLock<Host> lock_;
+  Lease<Host::template Atomic> lease_;
+  YieldPolicy yield_;
+  SpinPolicy spin_;
+  Instant thread_wakes_at_;  // Under the lock. In the past while it is awake, or has been woken.
+};
+
+}  // namespace softrnic::provider

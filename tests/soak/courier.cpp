@@ -3,6 +3,8 @@
 // Moves checked data until its stdin ends, whatever happens to its peer or its device, and prints
 // each such thing with the time. In round N the caller WRITEs a block, READs it back and SENDs, and
 // the server checks the block and answers. Its memory is the file LEDGER, which outlives it.
+//
+// A byte on stdin makes it map other memory over its blocks, which must then stay untouched.
 
 #include <fcntl.h>
 #include <poll.h>
@@ -30,7 +32,8 @@ using Block = std::array<uint64_t, 4096>;
 struct Ledger {
   uint64_t rounds;  // The last whose block this side knows to be in place.
   uint64_t mischief_rounds;
-  std::array<Block, 2> blocks;  // The server's, in turns. The caller's source and sink.
+  alignas(
+      4096) std::array<Block, 2> blocks;  // The server's, in turns. The caller's source and sink.
 };
 
 struct Target {
@@ -89,7 +92,7 @@ class Courier {
                                  {has_qp ? id_->send_cq_channel->fd : -1, POLLIN},
                                  {has_qp ? id_->recv_cq_channel->fd : -1, POLLIN}}};
       if (::poll(fds.data(), fds.size(), 50) == 0) keep_alive();
-      if (fds[0].revents != 0) return;
+      if (fds[0].revents != 0 && !take_order()) return;
       if (fds[1].revents != 0) on_cm_event();
       if (fds[2].revents != 0) on_async_event();
       if (fds[3].revents != 0) on_completions(id_->send_cq_channel);
@@ -112,6 +115,22 @@ class Courier {
       must(rdma_resolve_addr(id, nullptr, address->ai_dst_addr, 5000) == 0, "rdma_resolve_addr");
     rdma_freeaddrinfo(address);
     tell("started");
+  }
+
+  // False at the end of the input.
+  bool take_order() {
+    char order = 0;
+    if (::read(STDIN_FILENO, &order, 1) == 1) {
+      is_remapped_ = true;
+      must(::mmap(&ledger_.blocks, sizeof ledger_.blocks, PROT_READ | PROT_WRITE,
+                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED,
+           "mmap");
+      tell("remapped");
+      return true;
+    }
+    if (is_remapped_ && ledger_.blocks != decltype(ledger_.blocks){})
+      throw std::logic_error("an old key has reached new memory");
+    return false;
   }
 
   void join_peer() {
@@ -186,14 +205,14 @@ class Courier {
     const uint64_t round = ledger_.rounds + 1;
     const uint64_t address = target_.address + round % 2 * sizeof(Block);
     auto& [source, sink] = ledger_.blocks;
-    source = block_of(round);
+    if (!is_remapped_) source = block_of(round);
     rdma_post_write(id_, tag(kOther), &source, sizeof source, region_, 0, address, target_.key);
     rdma_post_read(id_, tag(kRead), &sink, sizeof sink, region_, 0, address, target_.key);
   }
 
   void end_round() {
     const uint64_t round = ledger_.rounds + 1;
-    if (ledger_.blocks[serves_ ? round % 2 : 1] != block_of(round))
+    if (!is_remapped_ && ledger_.blocks[serves_ ? round % 2 : 1] != block_of(round))
       throw std::logic_error("a block is wrong");
     ledger_.rounds = round;
     rdma_post_sendv(id_, tag(kOther), nullptr, 0, 0);
@@ -217,6 +236,7 @@ class Courier {
   ibv_mr* region_ = nullptr;
   Target target_{};
   bool is_running_ = false;
+  bool is_remapped_ = false;
   bool has_lost_cm_ = false;
   bool awaits_keep_alive_ = false;
   std::atomic<bool> is_ending_ = false;

@@ -32,12 +32,16 @@ class Courier:
         return self.job.wait_for(lambda: next((when for when, what in self.news() if any(
             phrase in what for phrase in phrases)), None), ' or '.join(phrases))
 
+    def remap(self):
+        self.job.popen.stdin.write(b'r')
+        self.job.popen.stdin.flush()
+
     def finish(self, check=True):
         self.job.popen.stdin.close()
         return self.job.wait(check)
 
     def holds_block(self, number):
-        block = struct.unpack_from(f'{WORDS}Q', self.ledger.read_bytes(), 16 + number % 2 * 8 * WORDS)
+        block = struct.unpack_from(f'{WORDS}Q', self.ledger.read_bytes(), 4096 + number % 2 * 8 * WORDS)
         return block == tuple(range(number << 32, (number << 32) + WORDS))
 
 

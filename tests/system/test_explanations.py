@@ -11,6 +11,7 @@ REQUEST = QP + ', wr_id 0x77: '
 BOTH = 'roce', 'iwarp'
 
 EXPLAINED = [
+    ('remapped', BOTH, 'mmap with MAP_FIXED'),
     ('overrun', ['roce'], REQUEST + r'WRITE of 4104 bytes runs 8 past the end of MR 0x\w+'),
     ('overrun', ['iwarp'], QP + r' refuses its peer: WRITE of 4104 bytes runs 8 past the end of MR 0x\w+'),
     ('stale_rkey', BOTH, r'WRITE of 4096 bytes fails: rkey 0x\w+ was deregistered'),
@@ -27,6 +28,7 @@ REPORTED = [
     ('reused_counter', BOTH, REQUEST + 'the send buffer changed before its completion'),
     ('deregistered', BOTH, rf'MR 0x\w+ is deregistered while {QP}, wr_id 0x77 uses it'),
     ('unmapped', BOTH, REQUEST + 'its buffer was unmapped while in use'),
+    ('remapped', BOTH, r'a stale registration: MR 0x\w+ is used after mmap with MAP_FIXED'),
     ('cq_overrun', BOTH, 'a CQ overrun'),
     ('unsignalled', BOTH, 'the send queue is filled with 4 unsignalled requests'),
     ('read_sink', ['iwarp'], 'an iWARP READ needs IBV_ACCESS_REMOTE_WRITE'),
@@ -81,10 +83,11 @@ def test_stock_programs_pass_strict(lab, transport):
         pingpong(run, run, f'ibv_{program}_pingpong -g 0 -c -n 100', '127.0.0.1')
 
 
+@pytest.mark.parametrize('compiler', ['gcc', 'clang-19'])
 @pytest.mark.parametrize('sanitizer', ['address', 'thread'])
-def test_a_program_with_a_sanitizer_needs_no_flags(lab, sanitizer):
+def test_a_program_with_a_sanitizer_needs_no_flags(lab, compiler, sanitizer):
     host, program = lab.any_host(), lab.folder / 'echo_test'
-    host.run(['gcc', f'-fsanitize={sanitizer}', SOURCE / 'examples/ctest/echo_test.c', '-o', program,
+    host.run([compiler, f'-fsanitize={sanitizer}', SOURCE / 'examples/ctest/echo_test.c', '-o', program,
               '-lrdmacm', '-libverbs'])
     # GCC 12's ThreadSanitizer cannot start under the address randomization of newer kernels.
     assert host.softrnic().run(['setarch', '-R', program]).stderr == ''

@@ -1,4 +1,6 @@
-"""SIGKILL at random moments. SOFTRNIC_KILLS sets how many, and SOFTRNIC_SEED repeats the choices."""
+"""Kills, stops and remappings at random moments, under traffic whose every byte is checked.
+SOFTRNIC_KILLS sets the number of rounds, and SOFTRNIC_SEED repeats the choices."""
+import functools
 import os
 import random
 import select
@@ -8,10 +10,11 @@ import time
 import pytest
 
 from couriers import SPEC_OF, Route
-from lab import PATIENCE
+from lab import TIMEOUT
 
-KILLS = int(os.environ.get('SOFTRNIC_KILLS', 50))
+ROUNDS = int(os.environ.get('SOFTRNIC_KILLS', 50))
 PROMPTLY = 2  # Seconds.
+LONGEST_STOP = 10
 RETRY_TIME = 8 * 4.096e-6 * 2 ** 15 + 0.05  # With the courier's timeout, and its wait before a request.
 
 
@@ -28,7 +31,7 @@ def helper_of(lab, courier, kind):
 def kill(pid):
     process = os.pidfd_open(pid)
     signal.pidfd_send_signal(process, signal.SIGKILL)
-    select.select([process], [], [], PATIENCE)
+    select.select([process], [], [], TIMEOUT)
     os.close(process)
 
 
@@ -66,6 +69,37 @@ def kill_one(route, victim, chance):
     route.finish(server, client, casualty=near if victim == 'courier' else None)
 
 
+def stop_one(route, victim, chance):
+    """Sometimes the other courier is killed meanwhile, with its last packets still unread."""
+    server, client = route.start()
+    client.wait_for_rounds(1)
+    near, far = chance.sample([server, client], 2)
+    length = LONGEST_STOP * 10 ** -chance.choice([0, *(chance.uniform(0, 4) for _ in range(19))])
+    casualty = far if victim == 'courier' and chance.random() < 0.3 else None
+    print(f'{victim} of {near.job.command}, stopped for {length:.3f} s{", peer killed" if casualty else ""}')
+
+    pid = near.job.pid if victim == 'courier' else helper_of(route.lab, near, victim)
+    os.kill(pid, signal.SIGSTOP)
+    if casualty:
+        kill(casualty.job.pid)
+    time.sleep(length)
+    os.kill(pid, signal.SIGCONT)
+    if casualty:
+        near.wait_for_news('DISCONNECTED', 'retry counter exceeded')
+    elif route.link not in ('udp', 'dpdk') or victim == 'daemon' or length < RETRY_TIME / 4:
+        client.wait_for_rounds(3)  # Only across a wire is a stopped peer like a dead one.
+    route.finish(server, client, casualty)
+
+
+def remap_one(route, chance):
+    server, client = route.start()
+    client.wait_for_rounds(1)
+    time.sleep(chance.uniform(0, 0.01))
+    chance.choice([server, client]).remap()
+    client.wait_for_news('error', 'Flushed', 'DISCONNECTED')
+    route.finish(server, client)
+
+
 @pytest.mark.parametrize('link', SPEC_OF)
 def test_survivors_are_told_and_nothing_is_lost_or_left(lab, link):
     seed = os.environ.get('SOFTRNIC_SEED', os.urandom(4).hex())
@@ -73,6 +107,8 @@ def test_survivors_are_told_and_nothing_is_lost_or_left(lab, link):
     chance, route = random.Random(seed), Route(lab, link)
     shared_memory = set(os.listdir('/dev/shm'))
     victims = ['courier', 'daemon', 'courier'] + ['pump'] * (link == 'dpdk')
-    for number in range(max(KILLS // len(SPEC_OF), len(victims))):
-        kill_one(route, victims[number % len(victims)], chance)
+    rounds = [functools.partial(act, route, victim, chance) for act in (kill_one, stop_one) for victim in victims]
+    rounds.append(functools.partial(remap_one, route, chance))
+    for number in range(max(ROUNDS // len(SPEC_OF), len(rounds))):
+        rounds[number % len(rounds)]()
     assert not any('softrnic' in name or 'rte' in name for name in set(os.listdir('/dev/shm')) - shared_memory)

@@ -5,6 +5,6 @@ import pytest
 from test_verbs import run_cases
 
 
-@pytest.mark.parametrize('cases', ['Threads.*', 'Processes.NoWakeUp*', 'Cq.*', 'Flush.*', 'Srq.*'])
+@pytest.mark.parametrize('cases', ['Threads.*', 'Engines.*', 'Processes.NoWakeUp*', 'Cq.*', 'Flush.*', 'Srq.*'])
 def test_no_race_is_found(lab, cases):
     run_cases(lab.any_host().softrnic(), cases)

@@ -56,16 +56,16 @@ void must(int error, const char* what) {
 }
 
 void wait_until(const std::function<bool()>& condition, const char* what) {
-  const auto give_up = Clock::now() + kPatience;
+  const auto give_up = Clock::now() + kTimeout;
   for (unsigned tries = 1; !condition(); ++tries) {
     must(Clock::now() > give_up ? ETIMEDOUT : 0, what);
     if (tries % 64 == 0) std::this_thread::yield();
   }
 }
 
-bool is_readable(int fd, std::chrono::milliseconds patience) {
+bool is_readable(int fd, std::chrono::milliseconds timeout) {
   pollfd wait{fd, POLLIN};
-  return ::poll(&wait, 1, static_cast<int>(patience.count())) == 1;
+  return ::poll(&wait, 1, static_cast<int>(timeout.count())) == 1;
 }
 
 ibv_gid parse_gid(const char* text) {
@@ -199,7 +199,7 @@ ibv_device_attr_ex Device::attributes() const {
 }
 
 void Device::expect_event(ibv_event_type type, const void* element) const {
-  must(is_readable(context->async_fd, kPatience) ? 0 : ETIMEDOUT, ibv_event_type_str(type));
+  must(is_readable(context->async_fd, kTimeout) ? 0 : ETIMEDOUT, ibv_event_type_str(type));
   ibv_async_event event{};
   must(ibv_get_async_event(context, &event) == 0 ? 0 : errno, "ibv_get_async_event");
   ibv_ack_async_event(&event);
@@ -323,7 +323,7 @@ bool is_empty(ibv_cq* cq) {
 }
 
 ibv_cq* next_notified(ibv_comp_channel* channel) {
-  must(is_readable(channel->fd, kPatience) ? 0 : ETIMEDOUT, "wait for a completion event");
+  must(is_readable(channel->fd, kTimeout) ? 0 : ETIMEDOUT, "wait for a completion event");
   ibv_cq* cq = nullptr;
   void* context = nullptr;
   must(ibv_get_cq_event(channel, &cq, &context) == 0 ? 0 : errno, "ibv_get_cq_event");

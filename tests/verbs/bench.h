@@ -17,7 +17,7 @@ namespace softrnic::verbs_test {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-inline constexpr auto kPatience = 60s;
+inline constexpr auto kTimeout = 60s;
 inline constexpr size_t kPage = 4096;
 inline constexpr size_t kGrhSize = 40;
 inline constexpr uint32_t kQkey = 0x1111'2222;
@@ -35,7 +35,7 @@ void must(int error, const char* what);
 // The errno value of a verb that has just returned this object, or 0.
 inline int error_of(const void* object) { return object == nullptr ? errno : 0; }
 void wait_until(const std::function<bool()>& condition, const char* what);
-bool is_readable(int fd, std::chrono::milliseconds patience = 0ms);
+bool is_readable(int fd, std::chrono::milliseconds timeout = 0ms);
 ibv_gid parse_gid(const char* text);
 
 // Registered memory. It converts to the SGE that covers it, which also serves as a remote range.

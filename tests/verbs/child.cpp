@@ -28,7 +28,7 @@ void Line::tell(uint64_t word) const {
 
 uint64_t Line::hear() const {
   uint64_t word = 0;
-  must(is_readable(fd_, kPatience) ? 0 : ETIMEDOUT, "hear the other process");
+  must(is_readable(fd_, kTimeout) ? 0 : ETIMEDOUT, "hear the other process");
   must(::recv(fd_, &word, sizeof word, MSG_WAITALL) > 0 ? 0 : EPIPE, "hear the other process");
   return word;
 }
@@ -69,7 +69,7 @@ Child::~Child() {
 
 void Child::join() {
   is_readable(fd_,
-              kPatience);  // The end of the stream comes just before the process can be reaped.
+              kTimeout);  // The end of the stream comes just before the process can be reaped.
   int status = 0;
   wait_until([&] { return ::waitpid(pid_, &status, WNOHANG) == pid_; }, "wait for the child");
   pid_ = 0;

@@ -294,7 +294,7 @@ TEST(Lifetimes, UnreadEventsGoWithTheirObject) {
   must(ibv_req_notify_cq(cq, 0), "arm");
   ASSERT_EQ(move_to(qp, IBV_QPS_ERR), 0);
   post(qp, {});
-  ASSERT_TRUE(is_readable(channel->fd, kPatience));
+  ASSERT_TRUE(is_readable(channel->fd, kTimeout));
   ASSERT_TRUE(device.has_event());
   EXPECT_EQ(device.destroy(qp), 0);
   EXPECT_FALSE(device.has_event());

@@ -156,7 +156,7 @@ TEST(Flush, CoversRequestsFromBeforeAndAfterTheErrorAndWakesAnArmedCq) {
 void must_cm(int result) { must(result == 0 ? 0 : errno, "librdmacm"); }
 
 rdma_cm_id* await_cm(rdma_event_channel* channel, rdma_cm_event_type type) {
-  must(is_readable(channel->fd, kPatience) ? 0 : ETIMEDOUT, rdma_event_str(type));
+  must(is_readable(channel->fd, kTimeout) ? 0 : ETIMEDOUT, rdma_event_str(type));
   rdma_cm_event* event = nullptr;
   must_cm(rdma_get_cm_event(channel, &event));
   EXPECT_STREQ(rdma_event_str(event->event), rdma_event_str(type));

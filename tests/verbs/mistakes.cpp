@@ -195,6 +195,14 @@ void unsignalled(Scene& scene) {
                scene.is_right && i == 3 ? IBV_SEND_SIGNALED : 0);
 }
 
+void remapped(Scene& scene) {
+  const ibv_mr& source = *scene.region();
+  if (!scene.is_right)
+    (void)::mmap(source.addr, kSize, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  scene.post(IBV_WR_RDMA_WRITE, source, *scene.region());
+  Scene::await(scene.client->send_cq);
+}
+
 void read_sink(Scene& scene) {
   scene.post(IBV_WR_RDMA_READ, *scene.region(kSize, scene.is_right ? kAll : IBV_ACCESS_LOCAL_WRITE),
              *scene.region());
@@ -223,6 +231,7 @@ int main(int argc, char** argv) try {
                                                          {"reused_counter", reused_counter},
                                                          {"deregistered", deregistered},
                                                          {"unmapped", unmapped},
+                                                         {"remapped", remapped},
                                                          {"cq_overrun", cq_overrun},
                                                          {"unsignalled", unsignalled},
                                                          {"read_sink", read_sink},

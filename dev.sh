@@ -14,7 +14,7 @@ usage: ./dev.sh COMMAND
   test --conda   conda-forge's current rdma-core, UCX and Open MPI; needs micromamba
   soak [ROUNDS]  kills and stops programs, daemons and pumps, and remaps their memory; 1000 by default
   fuzz [SECONDS] runs each fuzzer so long, 600 by default
-  lint           clang-format, clang-tidy, shellcheck, flake8 and mypy
+  lint           clang-format, clang-tidy, shellcheck, flake8, mypy, and a build of each file by itself
   bench [ARG]... measures softrnic against TCP (bench --help says more)
 END
 }
@@ -97,6 +97,7 @@ lint() {
   shellcheck "${scripts[@]}"
   git grep -l '^#!/usr/bin/python3' | xargs /usr/bin/python3 -m flake8 .
   /usr/bin/python3 -m mypy --strict --cache-dir=build/mypy bench
+  build debug
   cmake --preset lint --log-level=WARNING >/dev/null
   local tidy=(run-clang-tidy-19 -quiet -j "$(nproc)" -p build/UnifiedSources)
   "${tidy[@]}" "^(?!.*/tests/)"

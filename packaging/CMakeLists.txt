@@ -6,7 +6,7 @@ add_custom_target(man_page ALL DEPENDS ${page})
 add_dependencies(product man_page)
 install(FILES ${page} DESTINATION share/man/man1)
 install(FILES softrnic.bash DESTINATION share/bash-completion/completions RENAME softrnic)
-install(FILES ../README.md ../CHANGELOG.md DESTINATION share/doc/softrnic)
+install(FILES ../README.md ../CHANGELOG.md ../CONTRIBUTING.md DESTINATION share/doc/softrnic)
 install(DIRECTORY ../docs DESTINATION share/doc/softrnic)
 
 set(CPACK_GENERATOR DEB)

@@ -14,7 +14,7 @@ usage: ./dev.sh COMMAND
   test --conda   conda-forge's current rdma-core, UCX and Open MPI; needs micromamba
   soak [ROUNDS]  kills and stops programs, daemons and pumps, and remaps their memory; 1000 by default
   fuzz [SECONDS] runs each fuzzer so long, 600 by default
-  lint           clang-format, clang-tidy, shellcheck, flake8, mypy, and a build of each file by itself
+  lint           clang-format, clang-tidy, shellcheck, flake8, mypy, and the compiler on each file by itself
   bench [ARG]... measures softrnic against TCP (bench --help says more)
 END
 }
@@ -89,6 +89,13 @@ run_slow_tests() {
   done
 }
 
+# A unity build hides a missing include.
+compile_each_file() {
+  cmake --preset debug --log-level=WARNING >/dev/null
+  ninja -C build/debug -t commands | sed -n 's/ -MD .* -c / -fsyntax-only /p' |
+    xargs -d '\n' -n 1 -P "$(nproc)" sh -c
+}
+
 lint() {
   local sources scripts
   mapfile -t sources < <(git ls-files '*.c' '*.cpp' '*.h')
@@ -97,7 +104,7 @@ lint() {
   shellcheck "${scripts[@]}"
   git grep -l '^#!/usr/bin/python3' | xargs /usr/bin/python3 -m flake8 .
   /usr/bin/python3 -m mypy --strict --cache-dir=build/mypy bench
-  build debug
+  compile_each_file
   cmake --preset lint --log-level=WARNING >/dev/null
   local tidy=(run-clang-tidy-19 -quiet -j "$(nproc)" -p build/UnifiedSources)
   "${tidy[@]}" "^(?!.*/tests/)"

@@ -15,6 +15,8 @@ inline void mark_defined(ConstBytes bytes) noexcept {
 
 namespace memcheck {
 
+inline bool is_running() noexcept { return RUNNING_ON_VALGRIND != 0; }
+
 // For a system call that names bytes which it does not look at.
 class Unreported {
  public:

@@ -2,8 +2,8 @@
 
 namespace softrnic {
 
-// Marks a stretch in which the calling thread must not wait: it holds an engine's lock, or is
-// inside a verb of the data path. A signal handler can tell from it what it has interrupted.
+// Marks a stretch in which the calling thread must not wait: it holds a lock that engines take, or
+// is inside a verb of the data path. A signal handler can tell from it what it has interrupted.
 class NoWait {
  public:
   static bool is_active() noexcept { return depth_ > 0; }

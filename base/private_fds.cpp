@@ -18,8 +18,15 @@ ProcessLocal<std::mutex> limit_mutex;
 
 uint64_t bit_of(unsigned fd) { return uint64_t{1} << fd % 64; }
 
+// A number that is free but still in the set was closed by a raw system call. Its owner has yet to
+// learn that, and would use or close whatever came there.
 int duplicate_from(int fd, rlim_t lowest) {
-  return static_cast<int>(::syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, lowest));
+  for (;;) {
+    const auto copy = static_cast<int>(::syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, lowest));
+    if (!contains(copy)) return copy;
+    sys::close(copy);
+    lowest = copy + 1;
+  }
 }
 
 // A descriptor stays usable above the soft limit, where it takes no number from the program.

@@ -47,7 +47,7 @@ void ask_for_prompt_wakeups() noexcept {
     ::syscall(SYS_sched_setattr, 0, &attributes, 0);
   }
   constexpr unsigned long kTimerSlackNs = 5000;
-  ::prctl(PR_SET_TIMERSLACK, kTimerSlackNs);
+  ::prctl(PR_SET_TIMERSLACK, kTimerSlackNs, 0UL, 0UL, 0UL);
 }
 
 SignalsBlocked::SignalsBlocked() noexcept {

@@ -1,6 +1,7 @@
 #include "control/device_spec.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <net/if.h>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 #include "control/profile.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/error.h"
 #include "control/words.h"

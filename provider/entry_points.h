@@ -47,6 +47,8 @@ struct SoftrnicKernel {
   void (*unmapping)(uintptr_t start, size_t size, const char* call);
   void (*discarding)(uintptr_t start, size_t size);
   void (*detaching)(uintptr_t segment);
+  void (*look_for_holes)(const char* call);  // After one in which libc may have unmapped anything.
+  void (*allocated)(void* block);
   void (*free)(const SoftrnicAllocator& glibc, void* block);
   void* (*realloc)(const SoftrnicAllocator& glibc, void* block, size_t size);
   int (*trim)(const SoftrnicAllocator& glibc, size_t padding);

@@ -73,6 +73,7 @@ struct SendWqe {
   // Set by the engine when it starts on the request. Packets are numbered without wrapping.
   uint64_t first_packet = 0;
   uint64_t end_packet = 0;
+  uint32_t packets_per_part = 1;  // Of a READ that is asked for in several requests.
 
   bool has(unsigned flag) const noexcept { return (flags & flag) != 0; }
   std::byte* trailing_bytes() noexcept { return reinterpret_cast<std::byte*>(this + 1); }

@@ -69,7 +69,7 @@ bool PeerShare::has_room_after(size_t amount) const noexcept {
 
 void PeerShare::wait(Instant now) noexcept {
   if (!is_contended()) window_->moved_at_ = now;
-  window_->waiting_.push(hook_);
+  (is_resending_ ? window_->resending_ : window_->waiting_).push(hook_);
   all_.contended.push(window_->hook);
 }
 
@@ -78,7 +78,7 @@ void PeerShare::on_sent(size_t amount, uint64_t packets) noexcept {
   charged_ += amount;
   charged_packets_ += packets;
   window_->in_flight_ += amount;
-  has_pass_ = false;
+  has_pass_ = is_resending_ = false;
 }
 
 // Packets are not remembered one by one, so each takes an equal part of the charge with it.
@@ -103,6 +103,8 @@ void PeerShare::on_loss() noexcept {
 }
 
 void PeerShare::on_silence(Instant since) noexcept {
+  hook_.unlink();
+  is_resending_ = true;
   if (window_->heard_at_ > since || is_alone()) return release();
   has_pass_ = true;
   charged_packets_ = std::min<uint64_t>(charged_packets_, 1);  // One answer now settles them all.

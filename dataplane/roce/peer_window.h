@@ -24,12 +24,10 @@ class PeerWindow {
  public:
   explicit PeerWindow(size_t limit) noexcept;
 
-  size_t limit() const noexcept { return limit_; }
-
   // Gives turns to waiting QPs while there is room, and calls wake(qp) for each.
   template <typename Wake>
   void admit(Instant now, Wake wake) noexcept;
-  bool has_waiting() const noexcept { return !waiting_.empty(); }
+  bool has_waiting() const noexcept { return !waiting_.empty() || !resending_.empty(); }
   // When admit() stops believing that what is in flight will be answered.
   Instant deadline() const noexcept { return moved_at_ + kLongestSilence; }
 
@@ -56,6 +54,7 @@ class PeerWindow {
   Instant heard_at_;
   Instant moved_at_;
   IntrusiveFifo<PeerShare> waiting_;
+  IntrusiveFifo<PeerShare> resending_;  // These have a timeout running.
 };
 
 // The windows of one engine. A window lasts while a QP has a share in it.
@@ -75,7 +74,9 @@ class PeerShare {
   PeerShare& operator=(const PeerShare&) = delete;
   ~PeerShare();
 
-  size_t limit() const noexcept { return window_->limit(); }
+  size_t longest_burst() const noexcept {
+    return (is_alone() ? window_->limit_ : window_->size_) / 2;
+  }
   RoundTrip& round_trip() const noexcept { return window_->round_trip_; }
 
   // These two go around each of the requester's turns at the link.
@@ -94,9 +95,9 @@ class PeerShare {
   // The requester goes back, and what it had in flight is gone.
   void release() noexcept;
   void on_loss() noexcept;
-  // The requester has had no answer since then. If no other QP has had one either, its packets may
-  // still lie in the socket of a peer that is off its core. They then go on counting, and only one
-  // more may follow.
+  // The requester has had no answer since then, and goes first when there is room. If no other QP
+  // has had one either, its packets may still lie in the socket of a peer that is off its core.
+  // They then go on counting, and only one more may follow.
   void on_silence(Instant since) noexcept;
 
  private:
@@ -112,6 +113,7 @@ class PeerShare {
   uint64_t charged_packets_ = 0;
   uint32_t epoch_ = 0;
   size_t promised_ = 0;
+  bool is_resending_ = false;
   bool has_turn_ = false;  // It need not wait behind others.
   bool has_pass_ = false;  // It may send one packet whatever is in flight.
   FifoHook<PeerShare> hook_{this};
@@ -126,7 +128,7 @@ void PeerWindow::admit(Instant now, Wake wake) noexcept {
     in_flight_ = 0;
   }
   while (has_waiting() && (writes_off || in_flight_ + promised_ + turn_size() <= size_)) {
-    PeerShare& share = *waiting_.pop();
+    PeerShare& share = *(resending_.empty() ? waiting_ : resending_).pop();
     share.has_turn_ = share.has_pass_ = true;
     promised_ += turn_size();
     share.promised_ += turn_size();

@@ -25,8 +25,6 @@ Requester::Requester(Endpoint& qp, Psn first)
   const size_t limit = qp.link().receive_room(qp.path()) / 2;
   share_.emplace(qp.peers(), qp.peers().open(qp.path().destination, limit), qp);
   timer_.share_round_trip(share_->round_trip());
-  packets_per_read_ =
-      std::clamp<size_t>(limit / 2 / link::room_for_packet(qp.mtu()), 1, packets_per_read_);
 }
 
 Turn Requester::transmit(unsigned& budget) noexcept {
@@ -48,6 +46,8 @@ Turn Requester::send_packets(unsigned& budget) noexcept {
       continue;
     }
     if (!may_send(wqe) || !has_room_at_peer()) break;
+    if (wqe.kind->operation == Operation::kRead && unsent_ <= wqe.first_packet)
+      wqe.packets_per_part = packets_per_read();
     const SendOutcome outcome = send_next_part(wqe, budget == 1);
     if (outcome == SendOutcome::kLinkFull) {
       if (!timer_.is_running()) restart_timer();  // The link may never have room again.
@@ -92,11 +92,18 @@ size_t Requester::room_for(const SendWqe& wqe, uint64_t end) const noexcept {
   return (end - next_) * link::room_for_packet(std::min<uint64_t>(left, qp_.mtu()));
 }
 
+// The responses to one request come as one burst, which must not be longer than the windows allow.
+uint32_t Requester::packets_per_read() const noexcept {
+  const uint32_t own = window_.packets_per_read();
+  if (!share_) return own;
+  return std::clamp<size_t>(share_->longest_burst() / link::room_for_packet(qp_.mtu()), 1, own);
+}
+
 // The parts of a READ always end at the same packets, as a repeated request must lie within the
 // one that it repeats (9.7.5.1.2).
 uint64_t Requester::end_of_part(const SendWqe& wqe, uint64_t packet) const noexcept {
   if (wqe.kind->operation != Operation::kRead) return packet + 1;
-  const uint64_t done = round_up(packet - wqe.first_packet + 1, packets_per_read_);
+  const uint64_t done = round_up(packet - wqe.first_packet + 1, wqe.packets_per_part);
   return std::min(wqe.first_packet + done, wqe.end_packet);
 }
 
@@ -163,6 +170,7 @@ void Requester::on_deadline(Instant link_moved_at) noexcept {
   if (qp_.now() >= rnr_wait_ends_) rnr_wait_ends_ = kNever;
   // It starts again with the next packet. Probes that were never sent must not slow the real ones.
   if (share_ && share_->is_waiting() && !awaits_answer()) return timer_.stop();
+  if (share_ && share_->is_waiting() && next_ == unacked_) return timer_.hold(qp_.now());
   const RetryTimer::Expiry expiry = timer_.check(qp_.now());
   if (expiry == RetryTimer::Expiry::kNone) return;
 

@@ -45,6 +45,7 @@ class Requester {
   size_t room_for(const SendWqe& wqe, uint64_t end) const noexcept;
   bool try_start(SendWqe& wqe) noexcept;
   bool may_send(const SendWqe& wqe) const noexcept;
+  uint32_t packets_per_read() const noexcept;
   uint64_t end_of_part(const SendWqe& wqe, uint64_t packet) const noexcept;
   SendOutcome send_next_part(const SendWqe& wqe, bool ends_turn) noexcept;
   void go_back() noexcept;
@@ -69,7 +70,6 @@ class Requester {
   RetryTimer timer_;
   link::Receipt receipt_;
   std::optional<PeerShare> share_;  // Only on a wire: a ring pushes back by itself.
-  uint32_t packets_per_read_ = window_.packets_per_read();
 
   uint64_t unacked_ = 0;
   uint64_t next_ = 0;

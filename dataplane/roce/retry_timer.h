@@ -14,10 +14,15 @@ namespace softrnic::roce {
 class RoundTrip {
  public:
   Duration estimate() const noexcept { return estimate_; }
-  void add(Duration sample) noexcept { estimate_ = std::max(sample, (estimate_ * 7 + sample) / 8); }
+  Instant measured_at() const noexcept { return measured_at_; }
+  void add(Duration sample, Instant now) noexcept {
+    estimate_ = std::max(sample, (estimate_ * 7 + sample) / 8);
+    measured_at_ = now;
+  }
 
  private:
   Duration estimate_ = 10ms;
+  Instant measured_at_;
 };
 
 // When a requester that hears nothing should send again.
@@ -54,10 +59,17 @@ class RetryTimer {
     timeout_at_ = now + postponement_;
   }
 
+  // For a requester whose last retransmission has yet to leave.
+  void hold(Instant now) noexcept {
+    timeout_at_ = std::max(timeout_at_, now + 1ms);
+    probe_at_ = std::max(probe_at_, now + probe_interval());
+  }
+
   Expiry check(Instant now) noexcept {
     if (now >= timeout_at_) return Expiry::kTimeout;
     if (now < probe_at_) return Expiry::kNone;
     backoff_ = std::min(backoff_ + 1, kMaxBackoff);
+    probed_at_ = now;
     probe_at_ = now + probe_interval();
     return Expiry::kProbe;
   }
@@ -70,9 +82,9 @@ class RetryTimer {
   }
   void on_retransmission() noexcept { timed_since_ = kNever; }
   void on_acknowledged(uint64_t end_packet, Instant now) noexcept {
-    if (timed_since_ == kNever || end_packet <= timed_packet_) return;
-    round_trip().add(now - std::exchange(timed_since_, kNever));
-    backoff_ = 0;
+    if (timed_since_ != kNever && end_packet > timed_packet_)
+      round_trip().add(now - std::exchange(timed_since_, kNever), now);
+    if (round_trip().measured_at() > probed_at_) backoff_ = 0;  // Perhaps by another QP.
   }
 
  private:
@@ -90,6 +102,7 @@ class RetryTimer {
   Instant started_at_ = kNever;
   Instant timeout_at_ = kNever;
   Instant probe_at_ = kNever;
+  Instant probed_at_;
   Duration postponement_{};
   RoundTrip own_;
   RoundTrip* of_peer_ = nullptr;

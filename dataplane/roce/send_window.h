@@ -19,7 +19,10 @@ class SendWindow {
   uint32_t packets() const noexcept { return is_probing_ ? 1 : size_; }
 
   // Nothing paces the responses to a READ request, so a long READ is asked for in parts.
-  uint32_t packets_per_read() const noexcept { return limit_ == kLossless ? 1U << 16 : 64; }
+  uint32_t packets_per_read() const noexcept {
+    if (limit_ == kLossless) return 1U << 16;
+    return threshold_ < limit_ ? std::min(size_, kLongestRead) : kLongestRead;
+  }
 
   void on_acknowledged(uint32_t packets) noexcept {
     is_probing_ = false;
@@ -46,6 +49,7 @@ class SendWindow {
 
  private:
   static constexpr uint32_t kSmallest = 8;
+  static constexpr uint32_t kLongestRead = 64;
   static constexpr uint32_t kInitial = 32;
   static constexpr uint32_t kLossless = 1U << 20;  // Well inside half of the PSN space.
 

@@ -94,10 +94,8 @@ void detail::tell_reports() noexcept {
 }
 
 void finish_reports(Instant give_up) noexcept {
-  while (detail::untold_reports > 0 && Clock::now() < give_up) {
-    flush_reports();
-    ::sched_yield();
-  }
+  flush_reports();
+  while (detail::untold_reports > 0 && Clock::now() < give_up) ::sched_yield();
 }
 
 }  // namespace softrnic::provider::checker

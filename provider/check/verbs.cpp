@@ -41,6 +41,7 @@ void trace(const Call& call, Value result) {
 int before(const Call& call) noexcept {
   if (NoWait::is_active()) return 0;  // A signal has interrupted a verb, which may hold our locks.
   const auto admit = [&] {
+    const NoWait no_wait;
     for (const Value& value : call.arguments) objects::require_living(call.verb, value);
     if (call.makes < Kind::kContext) check_count(call);
     if (call.verb == "dereg_mr") requests::on_deregister(*call.arguments.front().as<ibv_mr>());
@@ -57,6 +58,7 @@ void after(const Call& call, Value result) noexcept {
     const Value& subject = call.arguments.front();
     const bool is_empty_poll = call.verb == "poll_cq" && result.bits == 0;
     if (log::enabled(log::Level::kTrace) && !is_empty_poll) trace(call, result);
+    const NoWait no_wait;
     if (call.makes < Kind::kContext && result.bits != 0) objects::add(context_of(subject), result);
     if (destroys(call.verb) && result.bits == 0) {
       if (subject.kind == Kind::kSrq) requests::forget(subject.as<void>());

@@ -42,6 +42,10 @@ int first_private(unsigned first, unsigned last) {
   return fd >= 0 && is_vfork_child() ? -1 : fd;
 }
 
+bool change_action(int signal, const struct sigaction* action, struct sigaction* before) {
+  return !is_vfork_child() && change_guarded_action(signal, action, before);
+}
+
 ssize_t failure(int error) {
   errno = error;
   return -1;
@@ -104,10 +108,12 @@ constexpr SoftrnicKernel kKernel{
                     const char* call) { memory::end_backing(start, size, call); },
     .discarding = unmapping::before_discard,
     .detaching = unmapping::before_shmdt,
+    .look_for_holes = unmapping::look_for_holes,
+    .allocated = unmapping::after_allocation,
     .free = unmapping::free,
     .realloc = unmapping::realloc,
     .trim = unmapping::trim,
-    .change_action = change_guarded_action,
+    .change_action = change_action,
     .mask_changed = note_signal_mask};
 
 }  // namespace

@@ -2,9 +2,11 @@
 
 #include <linux/close_range.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdarg>
 
 #include "provider/preload/shim.h"
 
@@ -86,6 +88,18 @@ SHIM(void, closefrom, int first) {
   });
 }
 
+// glibc has had close_range() only since 2.34, so many programs make the call by its number.
+SHIM(long, syscall, long number, ...) {
+  va_list rest;
+  va_start(rest, number);
+  std::array<long, 6> with{};
+  for (long& argument : with) argument = va_arg(rest, long);
+  va_end(rest);
+  if (number == SYS_close_range)
+    return shim_of_close_range(with[0], with[1], static_cast<int>(with[2]));
+  return NEXT(syscall)(number, with[0], with[1], with[2], with[3], with[4], with[5]);
+}
+
 SHIM(int, fstat, int fd, struct stat* status) {
   return disguise(NEXT(fstat)(fd, status), fd, status);
 }
@@ -99,7 +113,7 @@ namespace {
 
 [[gnu::constructor]] void resolve_early() {
   resolve(NEXT(read), NEXT(write), NEXT(close), NEXT(dup2), NEXT(dup3), NEXT(close_range),
-          NEXT(closefrom), NEXT(fstat), NEXT(fstat64));
+          NEXT(closefrom), NEXT(syscall), NEXT(fstat), NEXT(fstat64));
 }
 
 }  // namespace

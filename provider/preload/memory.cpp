@@ -4,6 +4,7 @@
 // code that dlsym() finds. That must stay libc's, or they would miss what malloc unmaps. So these
 // have libc's symbol version, but not as a default: programs bind to them, and dlsym() skips them.
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <unistd.h>
@@ -55,8 +56,11 @@ size_t size_of_segment(int id) {
   return ::shmctl(id, IPC_STAT, &segment) == 0 ? segment.shm_segsz : 0;
 }
 
-// dlsym() may call free(), which cannot be passed on before dlsym() has found it.
+// dlsym() may call calloc() and free(), which cannot be passed on before it has found them. It
+// copes with a failure of the first.
 SoftrnicAllocator allocator;
+void* (*next_malloc)(size_t size);
+void* (*next_calloc)(size_t count, size_t size);
 std::atomic<bool> is_allocator_known;
 bool is_allocator_glibc;
 [[gnu::tls_model("initial-exec")]] thread_local bool is_finding_allocator;
@@ -74,6 +78,8 @@ void find_next(Function*& function, const char* name) {
 [[gnu::noinline]] bool find_allocator() {
   if (is_finding_allocator) return false;
   is_finding_allocator = true;
+  find_next(next_malloc, "malloc");
+  find_next(next_calloc, "calloc");
   find_next(allocator.free, "free");
   find_next(allocator.realloc, "realloc");
   find_next(allocator.trim, "malloc_trim");
@@ -86,6 +92,26 @@ bool knows_allocator() { return is_allocator_known.load() || find_allocator(); }
 
 // Other allocators unmap through the calls in this file.
 const SoftrnicKernel* allocator_watcher() { return is_allocator_glibc ? watcher() : nullptr; }
+
+template <typename Allocate>
+void* allocate(size_t size, Allocate call) {
+  constexpr size_t kSmallestMapping = 4096;
+  const SoftrnicKernel* kernel = size >= kSmallestMapping ? allocator_watcher() : nullptr;
+  if (kernel == nullptr) return call();
+  void* block = call();
+  if (block != nullptr) kernel->allocated(block);
+  return block;
+}
+
+// Empty unless the provider is loaded.
+stack_t stack_of(pthread_t thread) {
+  stack_t stack{};
+  pthread_attr_t attributes;
+  if (kernel_if_loaded() == nullptr || ::pthread_getattr_np(thread, &attributes) != 0) return stack;
+  ::pthread_attr_getstack(&attributes, &stack.ss_sp, &stack.ss_size);
+  ::pthread_attr_destroy(&attributes);
+  return stack;
+}
 
 }  // namespace
 
@@ -164,6 +190,40 @@ MEMORY_SHIM(int, brk, void* end) {
   return result;
 }
 
+SHIM(int, dlclose, void* library) {
+  const int result = NEXT(dlclose)(library);
+  if (const SoftrnicKernel* kernel = watcher()) kernel->look_for_holes("dlclose");
+  return result;
+}
+SHIM(int, pthread_join, pthread_t thread, void** value) {
+  const stack_t stack = stack_of(thread);
+  const int result = NEXT(pthread_join)(thread, value);
+  const SoftrnicKernel* kernel = watcher();
+  if (kernel != nullptr && kernel->is_registered(address_of(stack.ss_sp), stack.ss_size))
+    kernel->look_for_holes("pthread_join");
+  return result;
+}
+
+MEMORY_SHIM(void*, malloc, size_t size) {
+  return knows_allocator() ? allocate(size, [=] { return next_malloc(size); }) : nullptr;
+}
+MEMORY_SHIM(void*, calloc, size_t count, size_t size) {
+  return knows_allocator() ? allocate(count * size, [=] { return next_calloc(count, size); })
+                           : nullptr;
+}
+MEMORY_SHIM(void*, memalign, size_t alignment, size_t size) {
+  return allocate(size, [=] { return NEXT(memalign)(alignment, size); });
+}
+SHIM(void*, aligned_alloc, size_t alignment, size_t size) {
+  return allocate(size, [=] { return NEXT(aligned_alloc)(alignment, size); });
+}
+MEMORY_SHIM(int, posix_memalign, void** block, size_t alignment, size_t size) {
+  int error = 0;
+  allocate(size, [&] {
+    return (error = NEXT(posix_memalign)(block, alignment, size)) == 0 ? *block : nullptr;
+  });
+  return error;
+}
 MEMORY_SHIM(void, free, void* block) {
   if (block == nullptr || !knows_allocator()) return;
   const SoftrnicKernel* kernel = allocator_watcher();

@@ -1,5 +1,8 @@
 // The calls that could take SIGSEGV and SIGBUS away from the provider's handler.
 
+#include <ucontext.h>
+
+#include <csetjmp>
 #include <csignal>
 
 #include "provider/preload/shim.h"
@@ -30,6 +33,15 @@ int change_mask(int how, const sigset_t* change, sigset_t* before, Call call) {
   return result;
 }
 
+void before_restoring(const sigset_t& mask) {
+  if (const SoftrnicKernel* kernel = kernel_if_loaded())
+    kernel->mask_changed(SIG_SETMASK, &mask, nullptr);
+}
+
+void before_jump(const __jmp_buf_tag* target) {
+  if (target->__mask_was_saved != 0) before_restoring(target->__saved_mask);
+}
+
 }  // namespace
 
 SHIM(int, sigaction, int signal, const struct sigaction* action, struct sigaction* before) {
@@ -56,11 +68,31 @@ SHIM(int, pthread_sigmask, int how, const sigset_t* change, sigset_t* before) {
   return change_mask(how, change, before, NEXT(pthread_sigmask));
 }
 
+// These restore a mask that was saved earlier.
+SHIM(int, swapcontext, ucontext_t* from, const ucontext_t* to) {
+  before_restoring(to->uc_sigmask);
+  const int result = NEXT(swapcontext)(from, to);
+  before_restoring(from->uc_sigmask);  // A context that ends comes back without a call.
+  return result;
+}
+SHIM(int, setcontext, const ucontext_t* to) {
+  before_restoring(to->uc_sigmask);
+  return NEXT(setcontext)(to);
+}
+SHIM(void, siglongjmp, __jmp_buf_tag* target, int value) {
+  before_jump(target);
+  NEXT(siglongjmp)(target, value);
+}
+SHIM(void, __longjmp_chk, __jmp_buf_tag* target, int value) {
+  before_jump(target);
+  NEXT(__longjmp_chk)(target, value);
+}
+
 namespace {
 
 [[gnu::constructor]] void resolve_early() {
   resolve(NEXT(sigaction), NEXT(signal), NEXT(__sysv_signal), NEXT(sigprocmask),
-          NEXT(pthread_sigmask));
+          NEXT(pthread_sigmask), NEXT(siglongjmp), NEXT(__longjmp_chk));
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ EngineHost::EngineHost(EngineCommons& commons)
 EngineHost::~EngineHost() {
   Process::get().remove(*this);
   drain();
-  stop_thread();
+  thread_->stop(kNever);
 }
 
 queue::WorkQueues& EngineHost::create_qp(const queue::QpConfig& config) {

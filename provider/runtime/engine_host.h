@@ -58,7 +58,7 @@ class EngineHost final : private queue::Observer {
   // Takes in what has arrived, and sends all that is due for it. It does nothing if the lock is not
   // free by `give_up`.
   void drain(Instant give_up = kNever) noexcept;
-  void stop_thread(Instant give_up = kNever) noexcept { thread_->stop(give_up); }
+  EngineThread& thread() noexcept { return *thread_; }
 
  private:
   friend class EngineLock<EngineHost>;

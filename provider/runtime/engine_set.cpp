@@ -15,7 +15,8 @@ EngineSet::EngineSet(EngineCommons& commons)
     : commons_(commons), first_(std::make_unique<EngineHost>(commons)) {}
 
 EngineHost& EngineSet::of_vector(unsigned vector) {
-  if (vector == 0) return first();
+  // Engines would only take turns at an exclusive port, and pass each other's packets on.
+  if (vector == 0 || first().identity().is_exclusive) return first();
   const std::lock_guard lock(mutex_);
   if (!others_.contains(vector)) {
     const auto make = [&] { others_.emplace(vector, std::make_unique<EngineHost>(commons_)); };

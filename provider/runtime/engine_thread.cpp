@@ -20,11 +20,23 @@ void EngineThread::stop(Instant give_up) noexcept {
   thread_.join(give_up);
 }
 
+bool EngineThread::run(void (*chore)(), Instant give_up) noexcept {
+  if (is_stopping_) return false;
+  chore_ = chore;
+  host_.wake_thread();
+  while (chore_ != nullptr && Clock::now() < give_up) sys::poll_until({}, Clock::now() + 20us);
+  return true;
+}
+
 void EngineThread::serve() noexcept {
   constexpr Duration kTimeBetweenLooks = 1ms;  // At the notices, while there is no sleep.
   ask_for_prompt_wakeups();
   Instant next_look;
   while (!is_stopping_) {
+    if (auto* chore = chore_.load()) {
+      chore();
+      chore_ = nullptr;
+    }
     waits_.resize(kFirstLink);
     NoWait::enter();
     const Instant deadline = host_.progress_.take_turn([this] { add_link_waits(); });

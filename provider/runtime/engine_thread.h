@@ -19,8 +19,10 @@ class EngineThread {
   EngineThread& operator=(const EngineThread&) = delete;
   ~EngineThread() { stop(kNever); }
 
-  // One thread at a time may call it.
+  // One thread at a time may call these two. run() has the thread call `chore`, and waits for that
+  // without allocating. It returns false, and does nothing, if the thread has stopped.
   void stop(Instant give_up) noexcept;
+  bool run(void (*chore)(), Instant give_up) noexcept;
 
  private:
   enum Wait : uint8_t { kOwnWakeup, kPeerWakeup, kNotices, kFirstLink };
@@ -32,6 +34,7 @@ class EngineThread {
 
   EngineHost& host_;
   std::atomic<bool> is_stopping_ = false;
+  std::atomic<void (*)()> chore_ = nullptr;
   // These are the thread's own.
   std::vector<pollfd> waits_;
   bool was_woken_by_peer_ = false;

@@ -1,8 +1,10 @@
 #include "provider/runtime/event_queue.h"
+#include "base/no_wait.h"
 
 namespace softrnic::provider {
 
 void EventQueue::signal_on(int socket) noexcept {
+  const NoWait no_wait;
   const std::lock_guard lock(mutex_);
   socket_ = socket;
   inode_ = inode_of(socket);
@@ -10,6 +12,7 @@ void EventQueue::signal_on(int socket) noexcept {
 }
 
 void EventQueue::on_close() noexcept {
+  const NoWait no_wait;
   const std::lock_guard lock(mutex_);
   socket_ = -1;
 }
@@ -23,6 +26,7 @@ void EventQueue::push_port_event(ibv_event_type type, uint8_t port) noexcept {
 }
 
 void EventQueue::add(const Event& event) noexcept {
+  const NoWait no_wait;
   const std::lock_guard lock(mutex_);
   events_.push_back(event);
   if (event.source != nullptr) ++unread_of(*event.source);
@@ -36,6 +40,7 @@ void EventQueue::add_token() noexcept {
 }
 
 void EventQueue::withdraw(EventSource& source) noexcept {
+  const NoWait no_wait;
   const std::lock_guard lock(mutex_);
   if (std::exchange(unread_of(source), 0) == 0) return;
   std::erase_if(events_, [&](const Event& event) { return event.source == &source; });
@@ -51,6 +56,7 @@ int EventQueue::read(int fd, Bytes data) {
 }
 
 bool EventQueue::pop(int fd, Bytes data) noexcept {
+  const NoWait no_wait;
   const std::lock_guard lock(mutex_);
   if (events_.empty()) return false;
   const Event& event = events_.front();

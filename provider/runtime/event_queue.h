@@ -62,7 +62,7 @@ class EventQueue final : public File {
   }
 
   Kind kind_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // Engines take it, so its holder must not wait either.
   std::deque<Event> events_;
   EventTokens tokens_;
   int socket_ = -1;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 #include <mutex>
+#include <set>
 
 #include "base/process_local.h"
 #include "base/wakeup.h"
@@ -14,6 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kTasks = "/proc/self/task";
+
 // The start of a line is "PID (NAME) STATE".
 std::string status_line(const fs::path& task) {
   std::string line;
@@ -23,26 +26,40 @@ std::string status_line(const fs::path& task) {
 
 bool has_ended(std::string_view status) { return status.substr(status.rfind(')') + 1, 2) == " Z"; }
 
-// DPDK starts threads for an exclusive port, and the kernel's io_uring workers end with the
-// process.
-bool is_helper(std::string_view status) {
-  const std::string_view name = status.substr(status.find('(') + 1);
-  constexpr std::array kHelpers{"softrnic", "dpdk-", "eal-", "rte_", "telemetry", "iou-"};
-  return std::ranges::any_of(kHelpers, [&](const char* start) { return name.starts_with(start); });
+bool has_name(std::string_view status, std::string_view start) {
+  return status.substr(status.find('(') + 1).starts_with(start);
+}
+
+std::set<pid_t> list_threads() {
+  std::set<pid_t> threads;
+  std::error_code without_proc;
+  for (const fs::path& task : fs::directory_iterator(kTasks, without_proc))
+    threads.insert(std::stoi(task.filename()));
+  return threads;
+}
+
+struct OwnThreads {
+  std::mutex mutex;
+  std::set<pid_t> ids;
+};
+ProcessLocal<OwnThreads> own_threads;
+
+bool is_own(pid_t thread) {
+  const std::lock_guard lock(own_threads->mutex);
+  return own_threads->ids.contains(thread);
 }
 
 // A listing can miss a thread that starts meanwhile. The folder's link count, two more than the
 // number of threads, does not.
 bool is_program_over() {
   if (!has_ended(status_line("/proc/self"))) return false;
-  const fs::path tasks = "/proc/self/task";
-  size_t count = 0;
-  for (const fs::path& task : fs::directory_iterator(tasks)) {
-    const std::string status = status_line(task);
-    if (!has_ended(status) && !is_helper(status)) return false;
-    ++count;
+  const std::set<pid_t> threads = list_threads();
+  for (const pid_t thread : threads) {
+    const std::string status = status_line(fs::path(kTasks) / std::to_string(thread));
+    // The kernel's workers for io_uring end with the process.
+    if (!has_ended(status) && !is_own(thread) && !has_name(status, "iou-")) return false;
   }
-  return fs::hard_link_count(tasks) == count + 2;
+  return fs::hard_link_count(kTasks) == threads.size() + 2;
 }
 
 class Watcher {
@@ -88,6 +105,30 @@ void note_user() noexcept {
   static pthread_key_t key;
   static const bool has_key = ::pthread_key_create(&key, on_user_ended) == 0;
   if (has_key) ::pthread_setspecific(key, reinterpret_cast<void*>(uintptr_t{fork_depth}));
+}
+
+void note_own_thread() noexcept {
+  const std::lock_guard lock(own_threads->mutex);
+  own_threads->ids.insert(::gettid());
+}
+
+void forget_own_thread() noexcept {
+  const std::lock_guard lock(own_threads->mutex);
+  own_threads->ids.erase(::gettid());
+}
+
+// The program may start a thread at the same time, so a new one must also have a name of DPDK's.
+void note_port_threads(const std::function<void()>& start_port) {
+  constexpr std::array kNames{"softrnic-pump", "dpdk-", "eal-", "rte_", "telemetry"};
+  const std::set<pid_t> before = list_threads();
+  start_port();
+  for (const pid_t thread : list_threads()) {
+    const std::string status = status_line(fs::path(kTasks) / std::to_string(thread));
+    const auto is_its_name = [&](const char* name) { return has_name(status, name); };
+    if (before.contains(thread) || std::ranges::none_of(kNames, is_its_name)) continue;
+    const std::lock_guard lock(own_threads->mutex);
+    own_threads->ids.insert(thread);
+  }
 }
 
 void stop_watching(Instant give_up) noexcept {

@@ -1,16 +1,12 @@
 #include "provider/runtime/lifecycle.h"
 
+#include "base/memcheck.h"
 #include "base/process_local.h"
-#include "provider/check/objects.h"
 #include "provider/runtime/boundary.h"
-#include "provider/runtime/last_thread.h"
 #include "provider/runtime/process.h"
 
 namespace softrnic::provider {
 namespace {
-
-// How long exit() waits for another thread. That may be stuck behind whatever a signal interrupted.
-constexpr Duration kExitTimeout = 500ms;
 
 private_fds::Set own_descriptors;
 std::atomic<pid_t> own_pid;
@@ -33,23 +29,12 @@ Process* process_to_wind_down() {
 
 // A program that polls memory can see a WRITE land, and exit, before its ACK has left.
 void on_exit_begun() {
-  Process* process = process_to_wind_down();
-  if (process == nullptr) return;
   const DeviceWork device_work;
-  const Instant give_up = Clock::now() + kExitTimeout;
-  process->wind_down(give_up);
-  checker::finish_reports(give_up);
-  if (checker::is_strict()) checker::objects::list_leftovers(give_up);
+  if (Process* process = process_to_wind_down()) process->wind_down();
 }
 
-// Leak checkers complain of a thread that was never joined.
 void on_exit_ending(int /*status*/, void* /*argument*/) {
-  Process* process = process_to_wind_down();
-  if (process == nullptr) return;
-  const DeviceWork device_work;
-  const Instant give_up = Clock::now() + kExitTimeout;
-  process->stop_threads(give_up);
-  last_thread::stop_watching(give_up);
+  if (Process* process = process_to_wind_down()) process->stop_threads();
 }
 
 [[gnu::constructor]] void on_load() {
@@ -59,8 +44,11 @@ void on_exit_ending(int /*status*/, void* /*argument*/) {
   (void)std::atexit(on_exit_begun);
 }
 
-// Other libraries may use RDMA in their destructors. A handler that is added now runs after them.
-[[gnu::destructor]] void on_unload() { ::on_exit(on_exit_ending, nullptr); }
+// memcheck counts a thread that was never joined as a leak. Other libraries may use RDMA in their
+// destructors, and a handler that is added now runs after those.
+[[gnu::destructor]] void on_unload() {
+  if (memcheck::is_running()) ::on_exit(on_exit_ending, nullptr);
+}
 
 }  // namespace
 

@@ -9,6 +9,7 @@
 #include "base/process_local.h"
 #include "control/installation.h"
 #include "control/words.h"
+#include "provider/check/objects.h"
 #include "provider/runtime/boundary.h"
 #include "provider/runtime/engine_host.h"
 #include "provider/runtime/last_thread.h"
@@ -16,6 +17,8 @@
 
 namespace softrnic::provider {
 namespace {
+
+constexpr Duration kExitLockTimeout = 500ms;
 
 ProcessLocal<Process> this_process;
 
@@ -82,8 +85,10 @@ link::ExclusivePort& Process::take_port(const std::string& device) {
       daemon().exchange(control::Message::of(control::TakePort{}, control::bytes_of_text(device)));
   auto& open_port = load_function<decltype(softrnic_open_exclusive_port)>(
       installation().pump_library(), "softrnic_open_exclusive_port");
-  port_ =
-      open_port(reply.fds.at(0).release(), daemon().root().c_str(), start_cpus, private_fd_set());
+  last_thread::note_port_threads([&] {
+    port_ =
+        open_port(reply.fds.at(0).release(), daemon().root().c_str(), start_cpus, private_fd_set());
+  });
   port_device_ = device;
   last_thread::note_user();
   return *port_;
@@ -116,10 +121,21 @@ void Process::drain_engines() noexcept {
   for (EngineHost* engine : engines_) engine->drain();
 }
 
-void Process::wind_down(Instant give_up) noexcept {
-  if (const auto lock = lock_until(engines_mutex_, give_up)) {
-    for (EngineHost* engine : engines_) engine->drain(give_up);
-  }
+void Process::wind_down() noexcept {
+  const auto lock = lock_until(engines_mutex_, Clock::now() + kExitLockTimeout);
+  if (!lock) return;
+  // The writer of a capture may be far behind.
+  const bool captures = !engines_.empty() && engines_.back()->identity().has_capture;
+  const Instant give_up = Clock::now() + (captures ? 20s : 2s);
+  if (engines_.empty() || !engines_.back()->thread().run([] { get().finish_work(); }, give_up))
+    finish_work();
+}
+
+void Process::finish_work() noexcept {
+  const Instant give_up = Clock::now() + kExitLockTimeout;
+  for (EngineHost* engine : engines_) engine->drain(give_up);
+  checker::finish_reports(give_up);
+  if (checker::is_strict()) checker::objects::list_leftovers(give_up);
   if (link::ExclusivePort* port = port_) port->close();
 
   // A daemon that was killed has left its folder behind.
@@ -129,9 +145,11 @@ void Process::wind_down(Instant give_up) noexcept {
   status_of("exit", sweep, Failure::kQuiet);
 }
 
-void Process::stop_threads(Instant give_up) noexcept {
+void Process::stop_threads() noexcept {
+  const Instant give_up = Clock::now() + 10s;
+  last_thread::stop_watching(give_up);
   if (const auto lock = lock_until(engines_mutex_, give_up)) {
-    for (EngineHost* engine : engines_) engine->stop_thread(give_up);
+    for (EngineHost* engine : engines_) engine->thread().stop(give_up);
   }
 }
 

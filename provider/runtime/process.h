@@ -36,12 +36,16 @@ class Process {
   // Takes in all packets that have arrived, and sends the ACKs that are due.
   void drain_engines() noexcept;
 
-  // These two are for exit(), which may come from a signal handler. So they wait for a lock only
-  // until `give_up`, and then leave that part undone.
-  void wind_down(Instant give_up) noexcept;
-  void stop_threads(Instant give_up) noexcept;
+  // These two are for exit(), which may come from a signal handler that has interrupted anything,
+  // even malloc. So they wait only for a short time, and the first has a thread of ours do its
+  // work.
+  void wind_down() noexcept;
+  void stop_threads() noexcept;
 
  private:
+  // The exiting thread holds the list of engines meanwhile.
+  void finish_work() noexcept;
+
   std::mutex daemon_mutex_;
   // The last is current. Earlier ones have lost their daemon, but threads may still refer to them.
   std::vector<std::unique_ptr<control::Client>> clients_;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "provider/runtime/device_work.h"
+#include "provider/runtime/last_thread.h"
 
 namespace softrnic::provider {
 
@@ -21,7 +22,9 @@ Thread::Thread(const char* name, std::function<void()> body) : name_(name), body
     const Thread& thread = *static_cast<Thread*>(self);
     ::pthread_setname_np(::pthread_self(), thread.name_);
     run_on(start_cpus);
+    last_thread::note_own_thread();
     thread.body_();
+    last_thread::forget_own_thread();
     return nullptr;
   };
   int error = ENOMEM;

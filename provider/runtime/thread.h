@@ -18,7 +18,7 @@ inline cpu_set_t start_cpus = cpus_of_thread();
 // A thread of ours inside the program. It takes none of the program's signals.
 class Thread {
  public:
-  // `name` starts with "softrnic". Throws if the thread cannot start.
+  // Throws if the thread cannot start.
   Thread(const char* name, std::function<void()> body);
   Thread(const Thread&) = delete;
   Thread& operator=(const Thread&) = delete;

@@ -3,6 +3,7 @@
 #include <sys/shm.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "base/keep_errno.h"
@@ -22,6 +23,8 @@ template <typename T>
   return *reinterpret_cast<const volatile T*>(address);
 }
 
+constexpr uintptr_t kUsualThreadHeapSize = 64 << 20;
+
 // The two words before each of glibc's blocks.
 class BlockHeader {
  public:
@@ -40,6 +43,20 @@ class BlockHeader {
   size_t size_and_flags_;
 };
 
+// A thread's heap is aligned to its greatest size. That is four huge pages if glibc is told to use
+// those, where 2 means the default size.
+uintptr_t find_thread_heap_size() noexcept {
+  constexpr std::string_view kTunable = "glibc.malloc.hugetlb=";
+  const char* tunables = std::getenv("GLIBC_TUNABLES");
+  const char* setting = tunables != nullptr ? std::strstr(tunables, kTunable.data()) : nullptr;
+  const uintptr_t value =
+      setting != nullptr ? std::strtoul(setting + kTunable.size(), nullptr, 0) : 0;
+  if (value < 2) return kUsualThreadHeapSize;
+  const uintptr_t page = ::getpagesize();
+  return 4 * (value == 2 ? page * (page / sizeof(void*)) : value);
+}
+const uintptr_t thread_heap_size = find_thread_heap_size();
+
 // Notes where a heap ends, and later ends the registrations of what it has shrunk by. By then
 // another thread may have got those addresses and registered them, so newer ones are spared.
 class HeapWatch {
@@ -47,28 +64,30 @@ class HeapWatch {
   // Without a block, it watches the main heap.
   explicit HeapWatch(const char* cause, const BlockHeader* block = nullptr) : cause_(cause) {
     if (block != nullptr && block->is_in_thread_heap()) {
-      heap_ = block->start() & -kThreadHeapSize;
-      is_first_heap_ = peek<uintptr_t>(heap_ + kPreviousOffset) == 0;
+      heap_ = block->start() & -thread_heap_size;
+      is_sure_to_stay_ =
+          thread_heap_size == kUsualThreadHeapSize && peek<uintptr_t>(heap_ + kPreviousOffset) == 0;
     }
     end_ = current_end();
   }
   HeapWatch(const HeapWatch&) = delete;
   HeapWatch& operator=(const HeapWatch&) = delete;
   ~HeapWatch() {
-    if (const uintptr_t end = current_end(); end < end_)
-      memory::end_backing(end, end_ - end, cause_, newest_);
+    const uintptr_t end = current_end();
+    if (end >= end_) return;
+    memory::end_backing(end, end_ - end, cause_, newest_);
+    if (end == heap_) look_for_holes(cause_);  // Empty heaps below it have gone with it.
   }
 
  private:
-  // A thread's heap is aligned to its greatest size, and starts with its arena, the heap before
-  // it and its size. Any but the arena's first may be unmapped whole.
-  static constexpr uintptr_t kThreadHeapSize = 64 << 20;
+  // A thread's heap starts with its arena, the heap before it, and its size. Any but the arena's
+  // first may be unmapped whole.
   static constexpr size_t kPreviousOffset = sizeof(void*);
   static constexpr size_t kSizeOffset = 2 * sizeof(void*);
 
   uintptr_t current_end() const {
     if (heap_ == 0) return peek<uintptr_t>(reinterpret_cast<uintptr_t>(&__curbrk));
-    if (is_first_heap_) return heap_ + peek<size_t>(heap_ + kSizeOffset);
+    if (is_sure_to_stay_) return heap_ + peek<size_t>(heap_ + kSizeOffset);
     size_t size = 0;
     const Bytes word = std::as_writable_bytes(std::span(&size, 1));
     return heap_ + (memory::read_user_memory(word, heap_ + kSizeOffset) ? size : 0);
@@ -77,7 +96,7 @@ class HeapWatch {
   const char* cause_;
   uint64_t newest_ = memory::newest_backing;
   uintptr_t heap_ = 0;
-  bool is_first_heap_ = true;
+  bool is_sure_to_stay_ = true;
   uintptr_t end_ = 0;
 };
 
@@ -110,6 +129,21 @@ void before_shmdt(uintptr_t start) {
   }
 }
 
+void look_for_holes(const char* cause) {
+  const uint64_t newest = memory::newest_backing;
+  const KeepErrno keep_errno;
+  MemoryMap map(0, UINTPTR_MAX);
+  uintptr_t gap = 0;
+  for (MappedRange range; map.next(range); gap = range.end) {
+    if (gap < range.start) memory::end_backing(gap, range.start - gap, cause, newest);
+  }
+}
+
+void after_allocation(void* block) {
+  const BlockHeader header(block);
+  if (header.has_own_mapping()) end_range(header.mapping_start(), header.end(), "an unmapping");
+}
+
 void free(const SoftrnicAllocator& glibc, void* block) {
   const BlockHeader header(block);
   if (header.has_own_mapping()) {
@@ -124,7 +158,9 @@ void* realloc(const SoftrnicAllocator& glibc, void* block, size_t size) {
   const BlockHeader header(block);
   if (!header.has_own_mapping()) {
     const HeapWatch watch("realloc", &header);
-    return glibc.realloc(block, size);
+    void* result = glibc.realloc(block, size);
+    if (result != nullptr) after_allocation(result);
+    return result;
   }
   const auto start = reinterpret_cast<uintptr_t>(block);
   const size_t room = header.end() - start;

@@ -9,6 +9,7 @@ namespace softrnic::provider {
 namespace {
 
 struct Ah : queue::AddressHandle {
+  static void* operator new(size_t size) { return ::operator new(size); }
   static void operator delete(void* memory) noexcept { checker::objects::release(memory); }
 
   Use<Pd> domain;

@@ -24,6 +24,7 @@ std::unique_ptr<memory::Backing> backing_for(const Region& region) {
 
 // What a region and a window have in common: a key in the context's table.
 struct Keyed {
+  static void* operator new(size_t size) { return ::operator new(size); }
   static void operator delete(void* memory) noexcept { checker::objects::release(memory); }
 
   Keyed(ibv_pd* verbs, Region wanted)

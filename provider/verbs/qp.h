@@ -33,6 +33,7 @@ struct Qp : abi::Qp {
   Qp(const Qp&) = delete;
   Qp& operator=(const Qp&) = delete;
   ~Qp();
+  static void* operator new(size_t size) { return ::operator new(size); }
   static void operator delete(void* memory) noexcept { checker::objects::release(memory); }
 
   // Returns 0 or an errno value.

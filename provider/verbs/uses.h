@@ -12,6 +12,7 @@ namespace softrnic::provider {
 // An object that cannot be destroyed while others refer to it.
 class Used {
  public:
+  static void* operator new(size_t size) { return ::operator new(size); }
   static void operator delete(void* memory) noexcept { checker::objects::release(memory); }
 
   void require_unused(std::string_view what) const {

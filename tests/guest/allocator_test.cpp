@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <malloc.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -83,12 +84,56 @@ TEST_F(Allocator, AHeapThatShrinksTakesItsKeysAlong) {
   EXPECT_EQ(write_at(of_thread, 2 * kPage), IBV_WC_REM_ACCESS_ERR);
 }
 
+TEST_F(Allocator, AllHeapsThatOneFreeUnmapsTakeTheirKeysAlong) {
+  ::mallopt(M_MMAP_THRESHOLD, 2 * kLarge);
+  std::array<void*, 6> blocks{};  // Two fit each heap of a thread.
+  ibv_sge in_middle_heap{};
+  const auto allocate = [&] {
+    for (void*& block : blocks) block = std::malloc(2 * kLarge - (4 << 20));
+  };
+  std::thread(allocate).join();
+  in_middle_heap = register_block(blocks[3], kLarge);
+  for (void* block : blocks) std::free(block);
+  std::thread(allocate).join();
+  reused.assign(blocks.begin(), blocks.end());
+  EXPECT_EQ(write_at(in_middle_heap, kPage), IBV_WC_REM_ACCESS_ERR);
+}
+
 TEST_F(Allocator, SbrkEndsTheKeysOfWhatItGivesBack) {
   constexpr intptr_t kSize = 16 * kPage;
   const ibv_sge range = register_block(::sbrk(kSize), kSize);
   ::sbrk(-kSize);
   ::sbrk(kSize);
   EXPECT_EQ(write_at(range, 2 * kPage), IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_F(Allocator, KeysEndWhenMallocReusesWhatWasUnmappedUnseen) {
+  const ibv_sge range = register_block(device.map(4 * kLarge), 4 * kLarge);
+  ::syscall(SYS_munmap, range.addr, range.length);
+  reused.push_back(std::malloc(4 * kLarge - kPage));
+  EXPECT_EQ(write_at(range, 2 * kLarge), IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_F(Allocator, KeysEndWithTheStackOfAJoinedThread) {
+  ibv_sge range{};
+  std::function<void()> body = [&] {
+    std::array<char, 4 * kPage> on_stack{};
+    range = register_block(on_stack.data(), on_stack.size());
+  };
+  const auto run_on_large_stack = [&] {
+    pthread_attr_t attributes;
+    ::pthread_attr_init(&attributes);
+    ::pthread_attr_setstacksize(&attributes, 4 * kLarge);  // Too large for glibc to keep.
+    pthread_t thread{};
+    const auto run = [](void* call) -> void* {
+      return (*static_cast<decltype(body)*>(call))(), nullptr;
+    };
+    ::pthread_create(&thread, &attributes, run, &body);
+    ::pthread_join(thread, nullptr);
+  };
+  run_on_large_stack();
+  body = [&] { EXPECT_EQ(write_at(range, kPage), IBV_WC_REM_ACCESS_ERR); };
+  run_on_large_stack();
 }
 
 // Registration caches patch the functions that they find this way.

@@ -1,11 +1,13 @@
 // A program cannot tell that its NIC lives in its own process. Each case runs in a child.
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csetjmp>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
@@ -38,6 +40,11 @@ void expect_a_bad_access_to_fail(Device& device) {
             IBV_WC_REM_ACCESS_ERR);
 }
 
+void close_unseen_from(int first) {
+  void* libc = ::dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD);
+  reinterpret_cast<void (*)(int)>(::dlsym(libc, "closefrom"))(first);
+}
+
 size_t open_descriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
@@ -64,6 +71,22 @@ TEST(Exit, FromASignalHandlerEndsAProgramThatPolls) {
   }
 }
 
+TEST(Exit, FromASignalHandlerThatHasInterruptedMalloc) {
+  for (int round = 0; round < 20; ++round) {
+    Child child([](const Line& parent) {
+      (void)std::atexit([] { ::_exit(0); });  // After ours, and before GoogleTest's call free().
+      expect_a_write_to_work(*new Device);
+      (void)std::signal(SIGINT, [](int) { std::exit(0); });
+      parent.tell();
+      for (;;) std::free(std::malloc(5000));
+    });
+    child.hear();
+    std::this_thread::sleep_for(1ms);
+    ::kill(child.pid(), SIGINT);
+    child.join();
+  }
+}
+
 TEST(Exit, ComesWithTheLastThreadOfTheProgram) {
   std::array<int, 2> pipe{};
   ASSERT_EQ(::pipe(pipe.data()), 0);
@@ -75,6 +98,7 @@ TEST(Exit, ComesWithTheLastThreadOfTheProgram) {
     new Device;
     (void)std::atexit([] { (void)!::write(report, "e", 1); });
     std::thread([] {
+      ::pthread_setname_np(::pthread_self(), "telemetry");  // As one of DPDK's is called.
       std::this_thread::sleep_for(100ms);
       (void)!::write(report, "t", 1);
     }).detach();
@@ -88,12 +112,12 @@ TEST(Exit, ComesWithTheLastThreadOfTheProgram) {
 }
 
 TEST(Descriptors, AProgramMayCloseThemAllAndReuseTheirNumbers) {
-  const std::array<void (*)(int), 3> ways{
+  const std::array<void (*)(int), 4> ways{
       [](int first) {
         for (int fd = first; fd < 5000; ++fd) ::close(fd);
       },
       [](int first) { ::closefrom(first); },
-      [](int first) { ::syscall(SYS_close_range, first, ~0U, 0); }};
+      [](int first) { ::syscall(SYS_close_range, first, ~0U, 0); }, close_unseen_from};
   for (const auto close_from : ways) {
     Child([&](const Line&) {
       const int first = ::dup(0);
@@ -124,6 +148,18 @@ TEST(Descriptors, AnOpenDeviceOutlivesThemAndWritesNothingToTheirNumbers) {
   }).join();
 }
 
+TEST(Descriptors, ADeviceThatHasLostItsOwnDoesNotCloseThoseOfTheNext) {
+  Child([](const Line&) {
+    const int first = ::dup(0);
+    ibv_context* earlier = (new Device)->context;
+    close_unseen_from(first);
+    for (int i = 0; i < 16; ++i) ASSERT_GE(::dup(0), 0);  // libibverbs closes two numbers itself.
+    Device device;
+    ibv_close_device(earlier);
+    expect_a_write_to_work(device);
+  }).join();
+}
+
 TEST(Descriptors, ACompletionChannelCostsOne) {
   Child([](const Line&) {
     Device device;
@@ -140,9 +176,12 @@ TEST(Faults, AreErrorsInAThreadThatBlocksAllSignals) {
     sigset_t signals;
     ::sigfillset(&signals);
     ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    sigjmp_buf with_signals_blocked;
+    const bool has_jumped = sigsetjmp(with_signals_blocked, 1) != 0;  // NOLINT(cert-err52-cpp)
     expect_a_bad_access_to_fail(device);
     ::pthread_sigmask(SIG_BLOCK, nullptr, &signals);
     EXPECT_EQ(::sigismember(&signals, SIGSEGV), 1);
+    if (!has_jumped) siglongjmp(with_signals_blocked, 1);  // NOLINT(cert-err52-cpp)
   }).join();
 }
 
@@ -163,6 +202,11 @@ TEST(Faults, OfTheDeviceNeverReachTheProgramsHandlerButItsOwnDo) {
     expect_a_bad_access_to_fail(device);
     EXPECT_EQ(faults, 0);
 
+    // Python's subprocess resets the handlers in such a child.
+    if (::vfork() == 0) {  // NOLINT(*vfork)
+      (void)std::signal(SIGSEGV, SIG_DFL);
+      ::_exit(0);
+    }
     volatile char* page = device.map(kPage);
     ::mprotect(const_cast<char*>(page), kPage, PROT_NONE);
     *page = 1;

@@ -53,6 +53,16 @@ TEST(PeerWindow, BehindAShortQueueLittleIsSentTwiceAndTheLinkStaysBusy) {
   EXPECT_LT(net.history().back().time - start, kPackets * 10us * 3 / 2);
 }
 
+TEST(PeerWindow, ReadsShrinkToWhatAShortQueueHolds) {
+  constexpr size_t kQps = 500;
+  Testbed net({.packet_time = 10us, .drops_above = 20});
+  Host& from = net.add_host();
+  Host& to = net.add_host();
+  const Instant start = net.now();
+  expect_all_to_succeed(net, start_transfers(from, to, kQps, {}, IBV_WR_RDMA_READ));
+  EXPECT_LT(net.history().back().time - start, kQps * kSize / 1024 * 10us * 2);
+}
+
 TEST(PeerWindow, AQpWhosePeerIsGoneTimesOutOnTimeBesideBusyOnesAndHoldsThemNotUp) {
   for (const char* address : {"", "127.0.0.1"}) {
     Testbed net;

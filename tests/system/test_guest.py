@@ -38,12 +38,20 @@ def test_suite(lab, suite):
     run_cases(lab.any_host().softrnic(), f'{suite}.*')
 
 
+def test_exit_under_strict(lab):
+    run_cases(lab.any_host().softrnic(options=['--strict']), 'Exit.*')
+
+
 def test_our_threads_stay_on_the_one_cpu_that_the_program_was_given(lab):
     run_cases(lab.any_host().softrnic(), 'Affinity.*', ['taskset', '-c', '0'])
 
 
 def test_descriptors_may_be_closed_when_ours_cannot_lie_above_the_limit(lab):
     run_cases(lab.any_host().softrnic(), 'Descriptors.*', ['prlimit', '--nofile=1024:1024'])
+
+
+def test_free_works_with_heaps_of_huge_pages(lab):
+    run_cases(lab.any_host().softrnic(), 'Allocator.AllHeaps*', ['env', 'GLIBC_TUNABLES=glibc.malloc.hugetlb=2'])
 
 
 @pytest.mark.parametrize('order', ['libjemalloc.so.2:$LD_PRELOAD', '$LD_PRELOAD:libjemalloc.so.2'])

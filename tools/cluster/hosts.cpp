@@ -1,6 +1,7 @@
 #include "tools/cluster/hosts.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <linux/capability.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>

@@ -1,5 +1,7 @@
 #include "tools/inspect/report.h"
 
+#include <utility>
+
 #include <algorithm>
 
 namespace softrnic::inspect {

@@ -1,5 +1,7 @@
 #include "tools/inspect/tcp_stream.h"
 
+#include <utility>
+
 namespace softrnic::inspect {
 namespace {
 

@@ -1,5 +1,7 @@
 #include "tools/interop/peer.h"
 
+#include <fmt/format.h>
+
 #include "dataplane/wire/big_endian.h"
 #include "tools/ladder/labels.h"
 #include "tools/ladder/markup.h"

@@ -29,6 +29,26 @@ class DeviceLink::Sorter final : public PacketSink {
   bool forwards_;
 };
 
+// All slots of a process take packets from its exclusive port, one slot at a time. To keep their
+// order, a slot shows at once what it passes on, and takes what others have passed on first.
+class DeviceLink::PortSorter final : public PacketSink {
+ public:
+  PortSorter(DeviceLink& link, PacketSink& sink) noexcept
+      : rings_(link.rings_), from_rings_(link, sink, false), from_port_(link, sink, true) {}
+
+  void deliver(const wire::Path& arrival, ConstBytes packet) noexcept override {
+    while (!has_read_rings_) has_read_rings_ = rings_.receive(from_rings_) == 0;
+    from_port_.deliver(arrival, packet);
+    rings_.announce();
+  }
+
+ private:
+  RingLink& rings_;
+  Sorter from_rings_;
+  Sorter from_port_;
+  bool has_read_rings_ = false;
+};
+
 void DeviceLink::add_udp_port(uint8_t number, Fd socket) {
   if (!udp_) udp_ = std::make_unique<UdpLink>(device_, counters_, rings_.late_ack());
   udp_->add_port(number, std::move(socket));
@@ -70,7 +90,7 @@ size_t DeviceLink::receive(PacketSink& sink) noexcept {
   Sorter from_rings(*this, sink, false);
   const size_t received = rings_.receive(from_rings);
   if (!exclusive_ || received > 0) return received + receive_from_sockets(sink);
-  Sorter from_port(*this, sink, true);
+  PortSorter from_port(*this, sink);
   return exclusive_->receive(from_port);
 }
 

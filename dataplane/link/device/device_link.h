@@ -53,6 +53,7 @@ class DeviceLink final : public Link {
 
  private:
   class Sorter;
+  class PortSorter;
 
   RingLink& rings_;
   wire::DeviceId device_;

@@ -14,6 +14,7 @@ constexpr size_t kBurst = 64;
 
 // A busy ring is polled, so that its writer never touches a line that other writers share. One that
 // stays empty for this long is left alone, so that polling does not slow down as peers come and go.
+// The more rings are watched, the more each poll costs, and the sooner they are left.
 constexpr uint32_t kIdlePollsBeforeUnwatching = 4096;
 
 constexpr Duration kSweepInterval = 1s;
@@ -89,7 +90,7 @@ bool RingLink::forward(Slot to, const wire::Path& path, ConstBytes packet) noexc
 }
 
 void RingLink::flush() noexcept {
-  if (!unannounced_.empty()) announce();
+  announce();
   for (const uint32_t index : no_longer_owing_) add_to(state_.owing_qps[index], -1);
   no_longer_owing_.clear();
   for (const Slot from : unfinished_) {
@@ -100,6 +101,7 @@ void RingLink::flush() noexcept {
 }
 
 void RingLink::announce() noexcept {
+  if (unannounced_.empty()) return;
   for (const Slot to : unannounced_) outgoing_[to]->writer.publish();
   full_fence();  // Either the reader sees the records, or we see that it has stopped looking.
   for (const Slot to : unannounced_) {
@@ -225,7 +227,8 @@ bool RingLink::stops_watching(Slot from) noexcept {
     header.is_released = true;
     return true;
   }
-  if (incoming.idle_polls < kIdlePollsBeforeUnwatching) return false;
+  if (incoming.idle_polls * watched_.size() * watched_.size() < kIdlePollsBeforeUnwatching)
+    return false;
   header.is_watched = false;
   full_fence();  // A record may have come just before the writer saw that.
   incoming.is_watched = !incoming.reader.is_empty();

@@ -35,6 +35,8 @@ class RingLink final : public Link {
   void commit() noexcept override;
   // For those who must not wait. False if the packet was dropped.
   bool forward(Slot to, const wire::Path& path, ConstBytes packet) noexcept;
+  // Shows what has been committed to its readers, and wakes them.
+  void announce() noexcept;
   // Also tells the writers what has been received, now that the answers to it are on their way.
   void flush() noexcept override;
   size_t receive(PacketSink& sink) noexcept override;
@@ -68,7 +70,6 @@ class RingLink final : public Link {
   bool is_open(Slot slot) const noexcept;
   Outgoing* find_outgoing(Slot to) const noexcept;
   Outgoing* open_outgoing(Slot to) noexcept;
-  void announce() noexcept;
   void sweep(bool is_shortage) noexcept;
 
   Incoming* open_incoming(Slot from) noexcept;

@@ -31,10 +31,13 @@ Refusal for_each_piece(std::span<const ibv_sge> sges, uint64_t offset, Span buff
 }  // namespace
 
 template <typename Use>
-Refusal Dma::with_memory(Accessor accessor, const Access& whole, uint64_t offset, uint64_t size,
-                         Use use) noexcept {
-  const KeyTable::Lookup lookup = keys_.look_up(accessor, whole);
+[[gnu::always_inline]] inline Refusal Dma::with_memory(Accessor accessor, const Access& whole,
+                                                       uint64_t offset, uint64_t size,
+                                                       Use use) noexcept {
+  const Region*& last = whole.is_remote() ? last_remote_ : last_local_;
+  const KeyTable::Lookup lookup = keys_.look_up(accessor, whole, last);
   if (lookup.error != KeyError::kNone) return {lookup.error, whole};
+  last = lookup.region;
   const uintptr_t memory = lookup.memory + offset;
   if (watcher_ != nullptr && whole.needs != 0) {
     watcher_->on_access(accessor.qp, memory, whole.needs != IBV_ACCESS_REMOTE_READ ? size : 0,

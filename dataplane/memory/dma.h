@@ -69,6 +69,8 @@ class Dma {
   Refusal write_split_word(Accessor accessor, unsigned access, SplitWord& split) noexcept;
 
   KeyTable& keys_;
+  const Region* last_local_ = nullptr;
+  const Region* last_remote_ = nullptr;
   CopyInProgress copy_;
   Watcher* watcher_ = nullptr;
 };

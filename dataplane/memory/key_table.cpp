@@ -19,11 +19,6 @@ std::string_view name_of_access(unsigned access) {
   return access == IBV_ACCESS_REMOTE_ATOMIC ? "REMOTE_ATOMIC" : "LOCAL_WRITE";
 }
 
-bool covers(const Region& region, uint64_t address, uint64_t length) {
-  return address >= region.iova && length <= region.length &&
-         address - region.iova <= region.length - length;
-}
-
 KeyError check_bind(Accessor accessor, const Region* region, const WindowBind& bind) {
   if (region == nullptr || region->kind != Region::Kind::kMemory ||
       region->key != bind.region_key) {
@@ -33,7 +28,7 @@ KeyError check_bind(Accessor accessor, const Region* region, const WindowBind& b
   const bool writes = (bind.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
   const unsigned needed = IBV_ACCESS_MW_BIND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0);
   if ((region->access & needed) != needed) return KeyError::kNoPermission;
-  return covers(*region, bind.address, bind.length) ? KeyError::kNone : KeyError::kOutOfBounds;
+  return region->covers(bind.address, bind.length) ? KeyError::kNone : KeyError::kOutOfBounds;
 }
 
 }  // namespace
@@ -104,7 +99,7 @@ KeyTable::Lookup KeyTable::look_up(Accessor accessor, const Access& access) cons
   }
   if (region->domain != accessor.domain) return {KeyError::kWrongDomain};
   if ((region->access & access.needs) != access.needs) return {KeyError::kNoPermission};
-  if (!covers(*region, access.address, access.length)) return {KeyError::kOutOfBounds};
+  if (!region->covers(access.address, access.length)) return {KeyError::kOutOfBounds};
   return {KeyError::kNone, is_window ? region->parent : region,
           region->memory + (access.address - region->iova), std::move(lock)};
 }

@@ -39,6 +39,10 @@ struct Region {
   uint32_t windows = 0;      // Of a memory region: how many are bound to it.
   Region* parent = nullptr;  // Of a window: null while it is not bound.
   uint32_t bound_qp = 0;     // Of a type 2 window.
+
+  bool covers(uint64_t address, uint64_t size) const noexcept {
+    return address >= iova && address - iova <= length && size <= length - (address - iova);
+  }
 };
 
 struct WindowBind {
@@ -115,6 +119,15 @@ class KeyTable {
   void remove(Region& region);
 
   Lookup look_up(Accessor accessor, const Access& access) const noexcept;
+  // The same, but quick if the key opens `last`, which is null or an earlier result's region.
+  Lookup look_up(Accessor accessor, const Access& access, const Region* last) const noexcept {
+    if (last == nullptr || last->kind != Region::Kind::kMemory || last->key != access.key ||
+        last->domain != accessor.domain || (last->access & access.needs) != access.needs ||
+        !last->covers(access.address, access.length)) {
+      return look_up(accessor, access);
+    }
+    return {KeyError::kNone, last, last->memory + (access.address - last->iova)};
+  }
   // Only the address, for a caller that will not touch it.
   Result<uintptr_t, KeyError> translate(Accessor accessor, uint32_t key, uint64_t address,
                                         uint64_t length, unsigned access) const noexcept;

@@ -92,12 +92,27 @@ template <typename Ours>
 [[gnu::target("avx2")]] void copy_words_with_avx2(uintptr_t theirs, std::span<Ours> ours) {
   WordCopy(theirs, ours).template run<32>();
 }
+
+// A string move fills whole cache lines without fetching them from the core that read them last,
+// which is most of the cost of writing to a ring. Each of its elements is one aligned word.
+void read_words_as_string(uintptr_t from, Bytes to) {
+  std::byte* next = to.data();
+  size_t words = to.size() / sizeof(uint64_t);
+  asm volatile("rep movsq" : "+S"(from), "+D"(next), "+c"(words) : : "memory");
+  WordCopy(from, to.last(to.size() % sizeof(uint64_t))).run<16>();
+}
 #endif
 
 template <typename Ours>
 void copy_words(uintptr_t theirs, std::span<Ours> ours) {
 #if defined(__x86_64__)
   constexpr size_t kWorthWideVectors = 128;
+  constexpr size_t kWorthStringMove = 2048;
+  if constexpr (!std::is_const_v<Ours>) {
+    const bool is_aligned =
+        (theirs | reinterpret_cast<uintptr_t>(ours.data())) % sizeof(uint64_t) == 0;
+    if (ours.size() >= kWorthStringMove && is_aligned) return read_words_as_string(theirs, ours);
+  }
   if (ours.size() >= kWorthWideVectors && __builtin_cpu_supports("avx2"))
     return copy_words_with_avx2(theirs, ours);
 #endif

@@ -98,9 +98,14 @@ inline size_t packet_size(Opcode opcode, size_t payload_size) noexcept {
 [[gnu::always_inline]] inline Bytes write_packet(std::byte* out, const Headers& headers,
                                                  size_t payload_size) noexcept {
   const size_t pad_count = -payload_size % 4;
-  Bth bth = headers.bth;
-  bth.se_m_pad_tver = static_cast<uint8_t>((bth.se_m_pad_tver & 0xcf) | pad_count << 4);
-  out = store(out, bth);
+  // Field by field. To copy the whole would load what was just stored in pieces, and a CPU then
+  // waits for all earlier stores, among them those of the last packet's payload.
+  const Bth& bth = headers.bth;
+  out = store(out, bth.opcode);
+  out = store(out, static_cast<uint8_t>((bth.se_m_pad_tver & 0xcf) | pad_count << 4));
+  out = store(out, bth.pkey);
+  out = store(out, Be32(bth.fecn_becn << 24 | bth.dest_qp.value()));
+  out = store(out, Be32(bth.ack_request << 24 | bth.psn.value()));
   detail::for_each_extended_header(bth.opcode.info(), headers,
                                    [&](const auto& header) { out = store(out, header); });
   // The payload is written later, over the start of this last word.

@@ -62,6 +62,7 @@ std::byte* RingWriter::reserve(const wire::Path& path, size_t size) noexcept {
       if (!make_room(is_ack)) return nullptr;  // The reader may have moved before it saw that.
     }
   }
+  __builtin_prefetch(tail_ + record_size(reserved_stamp_), 1);  // For the stamp after it.
   if (!reader_knows_path_) store(tail_ + sizeof reserved_stamp_, path);
   return tail_ + packet_offset(reserved_stamp_);
 }

@@ -17,7 +17,6 @@ constexpr unsigned kMaxStarts = 8;
 }  // namespace
 
 PumpProcess::Child::~Child() {
-  if (pid == 0) return;
   const Fd process(sys::pidfd_open(pid));
   if (process && !control::is_readable(process, kStopTimeout)) ::kill(pid, SIGKILL);
   ::waitpid(pid, nullptr, 0);
@@ -46,8 +45,8 @@ void PumpProcess::start_child() {
   for (PumpQueue& queue : queues_) {
     inherited.push_back(&theirs.emplace_back(queue.connect(start_, spec_.to_string(), -1)));
   }
-  child_.emplace().pid =
-      control::spawn({services_.installation.pump(), services_.directory.path()}, inherited);
+  child_.emplace(
+      control::spawn({services_.installation.pump(), services_.directory.path()}, inherited));
 }
 
 bool PumpProcess::is_ready() {

@@ -31,12 +31,12 @@ class PumpProcess {
  private:
   // Waits for the pump, which first sends what it holds.
   struct Child {
-    Child() = default;
+    explicit Child(pid_t started) : pid(started) {}
     Child(const Child&) = delete;
     Child& operator=(const Child&) = delete;
     ~Child();
 
-    pid_t pid = 0;
+    pid_t pid;
   };
 
   void start_child();

@@ -72,7 +72,7 @@ std::optional<Message> Session::answer(Message& request) {
   if (request.is<DescribeRoute>()) {
     return as_file(describe_route(fabric_, view_.get(), request.fixed<DescribeRoute>()));
   }
-  if (auto reply = answer_for_testbed(request)) return std::move(*reply);
+  if (auto reply = answer_for_testbed(request)) return reply;
   if (!view_) fail(EPROTO, "that request needs devices");
   switch (static_cast<Type>(request.type)) {
     case Type::kAttachEngine:

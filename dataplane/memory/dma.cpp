@@ -49,8 +49,8 @@ template <typename Use>
       backing == nullptr || backing->holds(memory, size) ? use(memory) : KeyError::kStale;
   copy_.end();
   if (error == KeyError::kNone) return {};
-  if (error != KeyError::kStale) return {error, whole};
-  if (watcher_ != nullptr) watcher_->on_stale_key(lookup.region->key, backing->cause());
+  if (error == KeyError::kStale && backing != nullptr && watcher_ != nullptr)
+    watcher_->on_stale_key(lookup.region->key, backing->cause());
   return {error, whole};
 }
 

@@ -16,7 +16,7 @@ EngineHost::EngineHost(EngineCommons& commons)
       engine_(datapath_->engine()) {
   if (is_first_) commons.first_slot = identity().slot;
   if (checker::is_strict()) engine_.shared().dma.set_watcher(checker::requests::dma_watcher());
-  thread_.emplace(*this);
+  thread_ = std::make_unique<EngineThread>(*this);
   Process::get().add(*this);
 }
 

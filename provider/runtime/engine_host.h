@@ -100,7 +100,7 @@ class EngineHost final : private queue::Observer {
   Wakeup wakeup_;
   Progress<EngineHost> progress_{*this};
   std::mutex numbering_mutex_;  // From the look for a free QP number until it is taken.
-  std::optional<EngineThread> thread_;
+  std::unique_ptr<EngineThread> thread_;
 };
 
 }  // namespace softrnic::provider

@@ -46,11 +46,11 @@ class BlockHeader {
 // A thread's heap is aligned to its greatest size. That is four huge pages if glibc is told to use
 // those, where 2 means the default size.
 uintptr_t find_thread_heap_size() noexcept {
-  constexpr std::string_view kTunable = "glibc.malloc.hugetlb=";
+  constexpr const char* kTunable = "glibc.malloc.hugetlb=";
   const char* tunables = std::getenv("GLIBC_TUNABLES");
-  const char* setting = tunables != nullptr ? std::strstr(tunables, kTunable.data()) : nullptr;
+  const char* setting = tunables != nullptr ? std::strstr(tunables, kTunable) : nullptr;
   const uintptr_t value =
-      setting != nullptr ? std::strtoul(setting + kTunable.size(), nullptr, 0) : 0;
+      setting != nullptr ? std::strtoul(setting + std::strlen(kTunable), nullptr, 0) : 0;
   if (value < 2) return kUsualThreadHeapSize;
   const uintptr_t page = ::getpagesize();
   return 4 * (value == 2 ? page * (page / sizeof(void*)) : value);

@@ -41,9 +41,9 @@ struct Address {
 
 inline uint16_t port_of(rdma_cm_id* id) { return ntohs(rdma_get_src_port(id)); }
 
-inline bool is_readable(int fd, int patience_ms = 0) {
+inline bool is_readable(int fd, int timeout_ms = 0) {
   pollfd wait{fd, POLLIN};
-  return ::poll(&wait, 1, patience_ms) == 1;
+  return ::poll(&wait, 1, timeout_ms) == 1;
 }
 
 // A copy, which outlives the acknowledgement.

@@ -94,7 +94,8 @@ TEST(Exit, ComesWithTheLastThreadOfTheProgram) {
   // The forking thread is the child's first, and returning from it is pthread_exit().
   pid_t child = 0;
   std::thread([&] {
-    if ((child = ::fork()) != 0) return;
+    child = ::fork();
+    if (child != 0) return;
     new Device;
     (void)std::atexit([] { (void)!::write(report, "e", 1); });
     std::thread([] {
@@ -203,7 +204,7 @@ TEST(Faults, OfTheDeviceNeverReachTheProgramsHandlerButItsOwnDo) {
     EXPECT_EQ(faults, 0);
 
     // Python's subprocess resets the handlers in such a child.
-    if (::vfork() == 0) {  // NOLINT(*vfork)
+    if (::vfork() == 0) {  // NOLINT(*vfork,bugprone-unsafe-functions,cert-msc*)
       (void)std::signal(SIGSEGV, SIG_DFL);
       ::_exit(0);
     }

@@ -161,7 +161,7 @@ TEST(IwarpTerminate, AReceiveThatIsPostedSoonEnoughSavesTheStream) {
   EXPECT_EQ(bed.server_host().ends, std::vector{StreamEnd::kClosed});
 }
 
-TEST(IwarpTerminate, WithoutPatienceAMissingReceiveFailsAtOnce) {
+TEST(IwarpTerminate, WithoutAGracePeriodAMissingReceiveFailsAtOnce) {
   Testbed bed(1, {.receive_wait = 0s});
   const Pair pair = bed.connect();
   pair.client.post({0, IBV_WR_RDMA_WRITE_WITH_IMM});

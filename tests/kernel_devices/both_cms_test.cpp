@@ -85,9 +85,9 @@ class Channel {
   Channel() { must(channel_ != nullptr, "create a channel"); }
 
   rdma_event_channel* get() const { return channel_.get(); }
-  bool is_readable(int patience_ms = 0) const {
+  bool is_readable(int timeout_ms = 0) const {
     pollfd entry{channel_->fd, POLLIN};
-    return poll(&entry, 1, patience_ms) == 1;
+    return poll(&entry, 1, timeout_ms) == 1;
   }
   Id make_id(rdma_port_space space = RDMA_PS_TCP) const {
     rdma_cm_id* id = nullptr;

@@ -9,7 +9,7 @@ import pytest
 from lab import Job, Place, is_real_root, wait_until, words
 
 REFVM = pathlib.Path(__file__).with_name('refvm')
-BOOT_PATIENCE = 600  # The first boot on a machine fetches the kernel.
+BOOT_TIMEOUT = 600  # The first boot on a machine fetches the kernel.
 
 # Runs lines of shell from a serial port, which reads as empty until we have connected.
 AGENT = '''
@@ -70,7 +70,7 @@ class Guest(Place):
         """Guests boot side by side until the first command."""
         if self.line is None:
             wait_until(lambda: self.machine.status() is not None or 'booted' in self.machine.result().stdout,
-                       'the guest to boot', BOOT_PATIENCE)
+                       'the guest to boot', BOOT_TIMEOUT)
             assert self.machine.status() is None, self.machine.result().output
             self.line = socket.socket(socket.AF_UNIX)
             self.line.connect(str(self.port))

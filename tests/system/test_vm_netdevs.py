@@ -5,7 +5,7 @@ import pytest
 
 from frames import Capture
 from guest import Guest
-from lab import wait_until
+from lab import NOBODY, wait_until
 from programs import rping
 from routing import assert_route, route, start_caller
 
@@ -133,3 +133,23 @@ def test_a_pci_nic_under_dpdk_talks_to_rxe(machines, tap, address, driver, subne
             monitor.sendall(f'set_link {tap} {link}\n'.encode())
             wait_until(lambda: run.stat()['devices'][0]['ports'][0]['state'] == state, f'the port {state}')
     wait_for_the_end_of(run)
+
+
+def test_many_connections_need_no_retry_with_the_small_sockets_of_an_ordinary_user(machines):
+    """rmem_max belongs to the whole kernel, so only a guest can be sure to have Linux's default."""
+    _, _, guest = machines
+    guest.sh('''
+        echo 212992 | tee /proc/sys/net/core/[rw]mem_max
+        ip netns add small1; ip netns add small2
+        ip -n small1 link add net0 type veth peer name net0 netns small2
+        for n in 1 2; do
+            ip -n small$n addr add 10.9.20.$n/24 dev net0; ip -n small$n link set net0 up; ip -n small$n link set lo up
+        done''')
+    user = f'setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups'
+    command = 'ib_write_bw -R --retry_count=0 -u 22 -b -q 32 -n 10 -F'
+    run = f'{user} softrnic run --device netdev=net0 -- {command}'
+    server = guest.start(f'ip netns exec small1 {run}')
+    server.wait_for(lambda: '18515' in guest.run(f'ip netns exec small1 {user} softrnic stat', check=False).stdout,
+                    'its listener')
+    guest.run(f'ip netns exec small2 {run} 10.9.20.1')
+    server.wait()

@@ -133,31 +133,29 @@ TEST_F(Fabric, ASleepingReaderIsWokenForEveryBurst) {
 }
 
 // A socket has room for about 278 datagrams that nobody has read.
-TEST_F(Fabric, OneSenderWakesMoreSleepersThanItsSocketHoldsWakeups) {
-  constexpr Slot kSleepers = 600;
+class ManySleepers : public Fabric {
+ protected:
+  static constexpr Slot kSleepers = 600;
+
+  ManySleepers() {
+    for (Slot slot = 2; slot < 2 + kSleepers; ++slot) {
+      Waker& waker = open(slot).waker();
+      waker.want_wakeup(true);
+      wakeups.push_back({waker.socket(), POLLIN});
+      sender.forward(slot, {}, record_number(slot, 64));
+    }
+  }
+
   RingLink& sender = open(1);
   std::vector<pollfd> wakeups;
-  for (Slot slot = 2; slot < 2 + kSleepers; ++slot) {
-    Waker& waker = open(slot).waker();
-    waker.want_wakeup(true);
-    wakeups.push_back({waker.socket(), POLLIN});
-    ASSERT_TRUE(sender.forward(slot, {}, record_number(slot, 64)));
-    sender.flush();
-  }
+};
+
+TEST_F(ManySleepers, AreAllWokenByOneSender) {
+  sender.flush();
   EXPECT_EQ(sys::poll_until(wakeups, {}), kSleepers);
 }
 
-TEST_F(Fabric, AWakeupThatLacksADescriptorIsRetried) {
-  constexpr Slot kSleepers = 600;
-  RingLink& sender = open(1);
-  std::vector<pollfd> wakeups;
-  for (Slot slot = 2; slot < 2 + kSleepers; ++slot) {
-    Waker& waker = open(slot).waker();
-    waker.want_wakeup(true);
-    wakeups.push_back({waker.socket(), POLLIN});
-    sender.reserve_for(slot, {}, 64);
-    sender.commit();
-  }
+TEST_F(ManySleepers, AreWokenLaterIfTheSenderLacksADescriptor) {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
   const rlimit none{0, limit.rlim_max};

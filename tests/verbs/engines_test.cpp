@@ -76,6 +76,7 @@ TEST_F(Engines, ACqThatTwoEnginesFillKeepsTheOrderOfEachQpAndWakesItsChannel) {
   }
   ASSERT_EQ(range_of(pairs[0].server) != range_of(pairs[1].server), last_vector > 0);
   std::vector<std::jthread> senders;
+  senders.reserve(pairs.size());
   for (const Pair& pair : pairs) {
     senders.emplace_back([&pair] {
       for (uint64_t id = 0; id < kMessages; ++id) EXPECT_EQ(run(pair.client, {id}), IBV_WC_SUCCESS);

@@ -197,8 +197,9 @@ void unsignalled(Scene& scene) {
 
 void remapped(Scene& scene) {
   const ibv_mr& source = *scene.region();
-  if (!scene.is_right)
-    (void)::mmap(source.addr, kSize, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  if (!scene.is_right && ::mmap(source.addr, kSize, PROT_READ,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
+    throw std::bad_alloc();
   scene.post(IBV_WR_RDMA_WRITE, source, *scene.region());
   Scene::await(scene.client->send_cq);
 }

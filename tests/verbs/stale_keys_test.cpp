@@ -23,6 +23,12 @@ char* map_raw(void* start, size_t size) {
   return reinterpret_cast<char*>(result);
 }
 
+void map_over(char* start, size_t size) {
+  EXPECT_EQ(
+      ::mmap(start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+      start);
+}
+
 class StaleKeys : public testing::Test {
  protected:
   Buffer register_range(char* data, size_t size, unsigned access = kFullAccess) {
@@ -65,8 +71,7 @@ TEST_F(StaleKeys, AfterMunmapOnlyThePagesThatWentAreLost) {
 }
 
 TEST_F(StaleKeys, AfterMapFixedANewRegistrationWorksAndTheOldDoesNot) {
-  (void)::mmap(region.data, kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-               -1, 0);
+  map_over(region.data, kSize);
   expect_reachable(register_range(region.data, kSize));
   expect_unreachable(region);
 }
@@ -107,8 +112,7 @@ TEST_F(StaleKeys, DiscardedPagesAreLostUnlessTheyAreShared) {
 }
 
 TEST_F(StaleKeys, AWindowOrAChangeOfAccessDoesNotBringThemBack) {
-  (void)::mmap(region.data, kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-               -1, 0);
+  map_over(region.data, kPage);
   ASSERT_EQ(ibv_rereg_mr(region.mr, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, kFullAccess),
             0);
   expect_unreachable(region);
@@ -146,8 +150,7 @@ TEST_F(StaleKeys, NoByteLandsAfterTheCallThatReplacesTheMemory) {
       while (write(qp, source, target) == IBV_WC_SUCCESS) ++writes;
     });
     while (writes == 0) std::this_thread::yield();
-    (void)::mmap(target.data, kSize, PROT_READ | PROT_WRITE,
-                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    map_over(target.data, kSize);
     writer.join();
     ASSERT_EQ(target.text(), std::string(kSize, '\0'));
   }
@@ -157,10 +160,12 @@ TEST_F(StaleKeys, RegistrationRefusesAPageOfTheWrongProtectionAnywhere) {
   for (const size_t size : {kSize, size_t{64} << 20}) {
     char* data = device.map(size);
     ::mprotect(data + size / 2, kPage, PROT_READ);
-    EXPECT_EQ(error_of(ibv_reg_mr(device.pd, data, size, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
+    EXPECT_EQ(error_of(ibv_reg_mr(device.pd, data, size, unsigned{IBV_ACCESS_LOCAL_WRITE})),
+              EFAULT);
     register_range(data, size, IBV_ACCESS_REMOTE_READ);
     ::mprotect(data + size / 2, kPage, PROT_NONE);
-    EXPECT_EQ(error_of(ibv_reg_mr(device.pd, data, size, IBV_ACCESS_REMOTE_READ)), EFAULT);
+    EXPECT_EQ(error_of(ibv_reg_mr(device.pd, data, size, unsigned{IBV_ACCESS_REMOTE_READ})),
+              EFAULT);
   }
 }
 

@@ -19,7 +19,7 @@ namespace {
 
 // glibc's own records lie outside the blocks that sanitizers know, and change under its locks.
 template <typename T>
-[[gnu::no_sanitize("address", "thread")]] T peek(uintptr_t address) {
+__attribute__((no_sanitize("address", "thread"))) T peek(uintptr_t address) {
   return *reinterpret_cast<const volatile T*>(address);
 }
 

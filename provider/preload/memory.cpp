@@ -21,6 +21,19 @@ using namespace softrnic::shim;
   __asm__(".symver shim_" #name ", " #name "@" SOFTRNIC_LIBC_VERSION ", remove");           \
   result shim_of_##name(__VA_ARGS__)
 
+// Clang links its sanitizers into the program, where they take these calls first and pass them on
+// to what dlsym() finds. So dlsym() gets a default version that is ours only in such a program.
+extern "C" [[gnu::weak, gnu::visibility("default")]] void sanitizer_entry() __asm__(
+    "__sanitizer_print_stack_trace");
+
+#define FOR_STATIC_SANITIZERS(name)                                                  \
+  extern "C" decltype(&shim_of_##name) choose_##name() {                             \
+    return sanitizer_entry != nullptr ? shim_of_##name : NEXT(name);                 \
+  }                                                                                  \
+  extern "C" [[gnu::visibility("default"),                                           \
+               gnu::ifunc("choose_" #name)]] decltype(shim_of_##name) chosen_##name; \
+  __asm__(".symver chosen_" #name ", " #name "@@SOFTRNIC, remove");
+
 namespace {
 
 // Null while no memory is registered.
@@ -128,6 +141,10 @@ MEMORY_SHIM(void*, mmap64, void* start, size_t size, int access, int flags, int 
   return map(start, size, flags,
              [&] { return NEXT(mmap64)(start, size, access, flags, fd, offset); });
 }
+
+FOR_STATIC_SANITIZERS(munmap)
+FOR_STATIC_SANITIZERS(mmap)
+FOR_STATIC_SANITIZERS(mmap64)
 
 MEMORY_SHIM(void*, mremap, void* start, size_t size, size_t new_size, int flags, ...) {
   const bool names_target = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;

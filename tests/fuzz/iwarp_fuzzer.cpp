@@ -50,7 +50,7 @@ ibv_sge open_middle(Host& host, Data& memory) {
 }
 
 void play(const wire::MpaTerms& terms, ConstBytes input) {
-  Testbed bed(1, {.= 1ms});
+  Testbed bed(1, {.receive_wait = 1ms});
   auto [qp, in, out] = bed.add_target(terms);
   Data memory(kGuardSize + kOpenSize + kGuardSize);
   const ibv_sge open = open_middle(bed.server_host(), memory);

@@ -159,8 +159,9 @@ TEST_F(ManySleepers, AreWokenLaterIfTheSenderLacksADescriptor) {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
   const rlimit none{0, limit.rlim_max};
+  RingLink& link = sender;  // UBSan needs descriptors for its first look at the fixture.
   ::setrlimit(RLIMIT_NOFILE, &none);
-  sender.flush();
+  link.flush();
   ::setrlimit(RLIMIT_NOFILE, &limit);
   ASSERT_LT(sys::poll_until(wakeups, {}), kSleepers);
 

@@ -147,7 +147,8 @@ TEST_F(StaleKeys, NoByteLandsAfterTheCallThatReplacesTheMemory) {
     const Buffer target = device.buffer(kSize);
     std::atomic<int> writes = 0;
     std::jthread writer([&, qp = device.pair().client] {
-      while (write(qp, source, target) == IBV_WC_SUCCESS) ++writes;
+      const auto give_up = Clock::now() + kTimeout;
+      while (Clock::now() < give_up && write(qp, source, target) == IBV_WC_SUCCESS) ++writes;
     });
     while (writes == 0) std::this_thread::yield();
     map_over(target.data, kSize);

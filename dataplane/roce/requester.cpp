@@ -178,6 +178,11 @@ void Requester::on_deadline(Instant link_moved_at) noexcept {
   // waiting for a core, or stopped in a debugger.
   if (link_moved_at > timer_.started_at() && !awaits_answer()) return restart_timer();
   if (qp_.link().is_in_transit(qp_.path(), qp_.peer(), receipt_)) return timer_.postpone(qp_.now());
+  // The reader may have made room while we were off our core ourselves.
+  if (qp_.path().loopback && !awaits_answer() &&
+      qp_.link().reserve(qp_.path(), qp_.peer(), wire::kMaxPacketSize) != nullptr) {
+    return restart_timer();
+  }
 
   if (expiry == RetryTimer::Expiry::kTimeout) {
     qp_.count(Counter::kTimeouts);

@@ -63,6 +63,19 @@ TEST(PeerWindow, ReadsShrinkToWhatAShortQueueHolds) {
   EXPECT_LT(net.history().back().time - start, kQps * kSize / 1024 * 10us * 2);
 }
 
+TEST(PeerWindow, RoomThatCameWhileTheRequesterWasOffItsCoreCostsNoRetry) {
+  Testbed net({.room = 0});
+  Host& from = net.add_host("127.0.0.1");
+  Host& to = net.add_host("127.0.0.1");
+  const std::vector<Pair> pairs = start_transfers(from, to, 1, {.retry_count = 0});
+  net.run_for(1ms);
+  from.port().set_paused(true);
+  net.conditions().room = 64;
+  net.run_for(10s);
+  from.port().set_paused(false);
+  expect_all_to_succeed(net, pairs);
+}
+
 TEST(PeerWindow, AQpWhosePeerIsGoneTimesOutOnTimeBesideBusyOnesAndHoldsThemNotUp) {
   for (const char* address : {"", "127.0.0.1"}) {
     Testbed net;

@@ -14,3 +14,4 @@ foreach(file ${files})
                        LABELS "${label}" TIMEOUT 1800 ENVIRONMENT SOFTRNIC_BUILD=${PROJECT_BINARY_DIR}
                        SKIP_REGULAR_EXPRESSION "=== [0-9]+ skipped in")
 endforeach()
+set_tests_properties(system.guest PROPERTIES COST 200)  # The longest starts first.

@@ -14,7 +14,7 @@ usage: ./dev.sh COMMAND
   test --conda   conda-forge's current rdma-core, UCX and Open MPI; needs micromamba
   soak [ROUNDS]  kills and stops programs, daemons and pumps, and remaps their memory; 1000 by default
   fuzz [SECONDS] runs each fuzzer so long, 600 by default
-  lint           clang-format, clang-tidy, shellcheck, flake8, mypy, and the compiler on each file by itself
+  lint           clang-format, clang-tidy, shellcheck, flake8, mypy, and the compiler on each product file alone
   bench [ARG]... measures softrnic against TCP (bench --help says more)
 END
 }
@@ -89,11 +89,11 @@ run_slow_tests() {
   done
 }
 
-# A unity build hides a missing include.
+# A unity build hides a missing include. The tests are left out, as GoogleTest would double the time.
 compile_each_file() {
   cmake --preset debug --log-level=WARNING >/dev/null
   ninja -C build/debug -t commands | sed -n 's/ -MD .* -c / -fsyntax-only /p' |
-    xargs -d '\n' -n 1 -P "$(nproc)" sh -c
+    grep -vF " -fsyntax-only $PWD/tests/" | xargs -d '\n' -n 1 -P "$(nproc)" sh -c
 }
 
 lint() {

@@ -12,7 +12,8 @@ class Wakeup {
  public:
   Wakeup()
       : fd_(make_private(
-            Fd(check(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")))) {}
+            Fd(check(static_cast<int>(::syscall(SYS_eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)),
+                     "create an eventfd")))) {}
 
   int fd() const noexcept { return fd_.get(); }
   void signal() const noexcept {

@@ -1,7 +1,6 @@
 #include "provider/runtime/last_thread.h"
 
 #include <filesystem>
-#include <fstream>
 #include <mutex>
 #include <set>
 
@@ -17,10 +16,12 @@ namespace fs = std::filesystem;
 
 constexpr const char* kTasks = "/proc/self/task";
 
-// The start of a line is "PID (NAME) STATE".
+// The start of the line, "PID (NAME) STATE ...". Empty if the thread is gone.
 std::string status_line(const fs::path& task) {
-  std::string line;
-  std::getline(std::ifstream(task / "stat"), line);
+  const Fd file(
+      static_cast<int>(::syscall(SYS_openat, AT_FDCWD, (task / "stat").c_str(), O_CLOEXEC)));
+  std::string line(64, ' ');
+  line.resize(std::max<ssize_t>(sys::read(file.get(), line.data(), line.size()), 0));
   return line;
 }
 

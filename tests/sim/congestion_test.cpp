@@ -133,5 +133,18 @@ TEST(Congestion, NoQpOfAThousandIsStarved) {
   EXPECT_LT(std::ranges::max(packets), 2 * std::ranges::min(packets));
 }
 
+TEST(TrafficClass, ItsEcnBitsAreTheDevicesToSet) {
+  for (const uint8_t traffic_class : {104, 105, 106, 107}) {
+    Testbed net;
+    auto [client, server] = net.connect_rc({.traffic_class = traffic_class});
+    client.post_write(0, client.zeroed_buffer(50'000), server.zeroed_buffer(50'000));
+    ASSERT_TRUE(net.run_until_idle());
+
+    EXPECT_EQ(client.completions(), all_succeeded(1));
+    EXPECT_EQ(net.history().front().path.traffic_class, 104 | wire::Path::kEcnCapable);
+    EXPECT_EQ(server.count(Counter::kCnpsSent), 0U);
+  }
+}
+
 }  // namespace
 }  // namespace softrnic::sim

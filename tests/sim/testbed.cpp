@@ -36,7 +36,8 @@ void Qp::connect(const Qp& peer, const Connection& connection, ibv_qp_state goal
                      .timeout = connection.timeout,
                      .retry_cnt = connection.retry_count,
                      .rnr_retry = connection.rnr_retry};
-  const queue::Route route = host_.route_to(peer.host_.port().address());
+  queue::Route route = host_.route_to(peer.host_.port().address());
+  route.path.traffic_class = connection.traffic_class;
   for (const int mask : required_attributes(real().config().type)) {
     if (state() == goal) break;
     change.qp_state = static_cast<ibv_qp_state>(state() + 1);

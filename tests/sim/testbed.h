@@ -27,6 +27,7 @@ struct Connection {
   uint8_t read_depth = 4;
   uint8_t responder_depth = 4;
   unsigned access = kRemoteAccess;
+  uint8_t traffic_class = 0;
 };
 
 class Host;

@@ -10,6 +10,9 @@ add_executable(thread_rate thread_rate.cpp)
 target_link_libraries(thread_rate PRIVATE softrnic::base PkgConfig::ibverbs)
 add_executable(parts parts.cpp)
 target_link_libraries(parts PRIVATE softrnic::ring softrnic::roce benchmark::benchmark_main)
+foreach(program footprint parts thread_rate)
+  softrnic_expose_headers(${program} PRIVATE)
+endforeach()
 add_custom_target(benchmarks DEPENDS product connection_rate tcp_connection_rate footprint parts
                                      thread_rate)
 

@@ -10,16 +10,11 @@
 
 #include "base/error.h"
 #include "base/time.h"
+#include "bench/verbs.h"
 
 using namespace softrnic;
 
 namespace {
-
-template <typename T>
-T* made(T* object) {
-  check(object != nullptr ? 0 : -1, "create an object");
-  return object;
-}
 
 double resident_kib() {
   double pages = 0;
@@ -37,21 +32,10 @@ double microseconds_each(int count, auto action) {
 void add_qp(ibv_pd* pd, ibv_cq* cq) {
   ibv_qp_init_attr initial{.send_cq = cq, .recv_cq = cq, .cap = {}, .qp_type = IBV_QPT_RC};
   ibv_qp* qp = made(ibv_create_qp(pd, &initial));
-  ibv_qp_attr change{.path_mtu = IBV_MTU_1024,
-                     .dest_qp_num = qp->qp_num,
-                     .ah_attr = {.is_global = 1, .port_num = 1},
-                     .max_rd_atomic = 16,
-                     .max_dest_rd_atomic = 16,
-                     .port_num = 1};
-  check(ibv_query_gid(pd->context, 1, 0, &change.ah_attr.grh.dgid), "query a GID");
-  for (const int mask : {IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-                         IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-                         IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                             IBV_QP_MAX_QP_RD_ATOMIC}) {
-    change.qp_state = static_cast<ibv_qp_state>(change.qp_state + 1);
-    check(-(errno = ibv_modify_qp(qp, &change, mask | IBV_QP_STATE)), "connect a QP");
-  }
+  connect_locally(qp, {.path_mtu = IBV_MTU_1024,
+                       .dest_qp_num = qp->qp_num,
+                       .max_rd_atomic = 16,
+                       .max_dest_rd_atomic = 16});
 }
 
 }  // namespace

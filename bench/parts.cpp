@@ -2,6 +2,7 @@
 
 #include <benchmark/benchmark.h>
 
+#include "bench/verbs.h"
 #include "dataplane/link/ring/ring_link.h"
 #include "dataplane/link/ring/slot_lifecycle.h"
 #include "dataplane/roce/engine.h"
@@ -74,13 +75,9 @@ void connect_to_itself(roce::Engine& engine, queue::WorkQueues& qp) {
   ibv_qp_attr change{.path_mtu = IBV_MTU_4096,
                      .dest_qp_num = qp.number().value(),
                      .qp_access_flags = IBV_ACCESS_REMOTE_WRITE};
-  for (const int mask : {IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-                         IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-                         IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                             IBV_QP_MAX_QP_RD_ATOMIC}) {
+  for (const int mask : kStepsToRts) {
     change.qp_state = static_cast<ibv_qp_state>(change.qp_state + 1);
-    engine.modify_qp(qp, change, mask | IBV_QP_STATE, {{.loopback = true}, IBV_MTU_4096}, {});
+    engine.modify_qp(qp, change, mask, {{.loopback = true}, IBV_MTU_4096}, {});
   }
 }
 

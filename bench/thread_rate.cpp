@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/time.h"
+#include "bench/verbs.h"
 
 namespace softrnic {
 namespace {
@@ -21,29 +22,12 @@ constexpr uint32_t kDepth = 64;
 constexpr Duration kWarmUp = 200ms;
 constexpr Duration kLength = 1s;
 
-template <typename T>
-T* made(T* object) {
-  check(object != nullptr ? 0 : -1, "create an object");
-  return object;
-}
-
 void connect(ibv_qp* qp, const ibv_qp* peer) {
-  ibv_qp_attr change{.path_mtu = IBV_MTU_4096,
-                     .dest_qp_num = peer->qp_num,
-                     .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
-                     .ah_attr = {.is_global = 1, .port_num = 1},
-                     .port_num = 1,
-                     .timeout = 14,
-                     .retry_cnt = 7};
-  ibv_query_gid(qp->context, 1, 0, &change.ah_attr.grh.dgid);
-  for (const int mask : {IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-                         IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-                         IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                             IBV_QP_MAX_QP_RD_ATOMIC}) {
-    change.qp_state = static_cast<ibv_qp_state>(change.qp_state + 1);
-    check(-ibv_modify_qp(qp, &change, mask | IBV_QP_STATE), "connect a QP");
-  }
+  connect_locally(qp, {.path_mtu = IBV_MTU_4096,
+                       .dest_qp_num = peer->qp_num,
+                       .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+                       .timeout = 14,
+                       .retry_cnt = 7});
 }
 
 // Returns the number of WRITEs that completed in the kLength from `start` on.
